@@ -1,0 +1,23 @@
+"""What a remote listing says of one name."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Kind(Enum):
+    FILE = "file"
+    DIRECTORY = "directory"
+    OTHER = "other"  # a device, a socket, a link that leads nowhere
+
+
+class Entry(NamedTuple):
+    """One listed name, and how exactly the server describes it."""
+
+    name: str  # as listed, never trimmed; bytes that aren't UTF-8 are kept as surrogate escapes
+    size: int | None = None
+    time: float | None = None  # last modified
+    precision: float = 1.0  # the true time is within this many seconds after `time`
+    exact_size: bool = True  # False for a rounded size such as 1.5M
+    etag: str | None = None
+    kind: Kind = Kind.FILE  # of a link: the kind, size and time are those of what it leads to
+    link: str | None = None  # where it leads, if it is a symbolic link

@@ -1,0 +1,41 @@
+"""Every error that Tradewind raises on purpose. The message is one line, fit to show an operator."""
+
+
+class TradewindError(Exception):
+    """The root of our errors."""
+
+
+class InputError(TradewindError, ValueError):
+    """What an operator wrote or asked for is wrong, and must be fixed."""
+
+
+class UnavailableError(TradewindError):
+    """The ledger or the Prefect server can't be reached; the same request may work later."""
+
+
+class StoreFullError(TradewindError):
+    """There is no room in the store. Nothing was kept of the file."""
+
+
+class DamagedCopyError(TradewindError):
+    """The stored copy is missing, or is not what was stored. It must not be delivered."""
+
+
+class InterruptError(TradewindError):
+    """The run was told to stop at once. Nobody is at fault: requeue the file."""
+
+
+class HostError(TradewindError):
+    """The Host is at fault, whichever the file: drop the connection, try again, then fail over."""
+
+
+class FileError(TradewindError):
+    """This file was refused. The connection is still good, and other files may do better."""
+
+
+class MissingError(FileError):
+    """The remote file or directory does not exist."""
+
+
+class ChangedError(FileError):
+    """The remote file changed while it was being read: discard what came."""

@@ -1,0 +1,1 @@
+"""The work: discovery, retrieval and delivery lanes, slots, and operator actions."""

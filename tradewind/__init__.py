@@ -1,0 +1,1 @@
+"""What people touch: the command line, the launcher behind `up`, and the demo."""
