@@ -1,0 +1,115 @@
+"""Reading one open SFTP file, with many requests in flight."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from transports import sftp_wire as wire
+from transports.sftp_pipeline import Pipeline, RefusedError
+from transports.sftp_wire import Attributes, Packet, Status
+
+# Bytes asked for and not yet passed on. It bounds both the memory of a connection and, per round trip,
+# its speed: 120 MB/s at 50 ms.
+_IN_FLIGHT = 6 << 20
+_MOST_REQUESTS = 256
+_SMALLEST_BLOCK = 4 << 10
+
+
+class Download:
+    """The reads of one file, between two looks at its size and time.
+
+    When the size is guessed right, the first look, the reads, the read that finds the end and the
+    second look all travel together.
+    """
+
+    def __init__(self, pipeline: Pipeline, handle: bytes, path: bytes, expected_size: int | None) -> None:
+        self._pipeline = pipeline
+        self._handle = handle
+        self._path = path
+        self._look = (Packet.FSTAT, handle)
+        self._block = pipeline.read_block
+        self._reads: deque[tuple[int, int]] = deque()  # request and length, in the file's order
+        self._asked = 0  # the offset of the next read to send
+        self._guessed = expected_size is not None
+        self._end = expected_size or 0  # where the file is thought to end
+        self._last_look: int | None = None  # sent right after the read at `_end`
+        self.received = 0
+
+    def first_look(self) -> Attributes:
+        request = self._pipeline.send(*self._look)
+        if self._guessed:
+            self._ask()
+        seen = self._seen(request)
+        if seen is None:  # some servers describe names, but not open files
+            self._look = (Packet.STAT, self._path)
+            self._forget_last_look()
+            seen = self._seen(self._pipeline.send(*self._look))
+        return seen or Attributes()
+
+    def blocks(self, size: int | None) -> Iterator[bytes]:
+        """The bytes in order, until the server says that there are no more. A short read is not the end."""
+        if size is not None and self._asked <= self._end:
+            self._end = max(size, self._asked)
+        while True:
+            if not self._reads and self._asked > self._end:  # the file is longer than was thought
+                self._end = max(size or 2 * self.received, self.received)
+                self._forget_last_look()
+            self._ask()
+            request, length = self._reads.popleft()
+            try:
+                data = self._pipeline.data(request)
+            except RefusedError as refusal:
+                if refusal.code == Status.END_OF_FILE:
+                    return
+                raise
+            if not data:  # how a few servers say it
+                return
+            if len(data) > length:
+                raise RefusedError(Status.FAILURE, "the server sent more than was asked for")
+            self.received += len(data)
+            if len(data) < length:
+                if self.received < self._end:  # the server caps its replies: ask for no more than that
+                    self._block = min(self._block, max(len(data), _SMALLEST_BLOCK))
+                self._reads.appendleft(self._read(self.received, length - len(data)))
+                self._forget_last_look()
+            yield data
+
+    def last_look(self) -> Attributes:
+        request = self._pipeline.send(*self._look) if self._last_look is None else self._last_look
+        return self._seen(request) or Attributes()
+
+    def close(self) -> None:
+        """Nothing depends on the reply, so it isn't awaited."""
+        self._forget_last_look()
+        self._pipeline.forget(*(request for request, _ in self._reads))
+        self._pipeline.forget(self._pipeline.send(Packet.CLOSE, self._handle))
+        self._pipeline.flush()
+
+    def _ask(self) -> None:
+        if self._asked - self.received > _IN_FLIGHT * 7 // 8:
+            return  # topping up in batches saves packets
+        while self._asked <= self._end:
+            if self._asked - self.received >= _IN_FLIGHT or len(self._reads) >= _MOST_REQUESTS:
+                break
+            length = min(self._block, self._end - self._asked) or self._block
+            self._reads.append(self._read(self._asked, length))
+            self._asked += length
+            if self._asked > self._end:
+                self._last_look = self._pipeline.send(*self._look)
+        self._pipeline.flush()
+
+    def _read(self, offset: int, length: int) -> tuple[int, int]:
+        return self._pipeline.send(
+            Packet.READ, self._handle, wire.uint64(offset), wire.uint32(length)
+        ), length
+
+    def _seen(self, request: int) -> Attributes | None:
+        try:
+            return self._pipeline.attributes(request)
+        except RefusedError:
+            return None
+
+    def _forget_last_look(self) -> None:
+        """It counts only if no read was sent after it."""
+        if self._last_look is not None:
+            self._pipeline.forget(self._last_look)
+            self._last_look = None
