@@ -38,6 +38,7 @@ class ScriptedSftpServer(SftpServer):
         self.posix_rename = "works"  # or "absent", or "broken": offered, but it fails
         self.denied = set()  # request types that are answered with "permission denied"
         self.before = lambda kind: None  # called before each request; may raise OSError to refuse it
+        self.window = 2 << 20  # bytes that a client may send ahead
         self.longest_read = None  # replies are capped at this many bytes
         self.ends_at = None  # reads find the end of every file here
         self.capacity = None  # writes beyond this offset find the disk full
@@ -62,7 +63,8 @@ class ScriptedSftpServer(SftpServer):
     def count_flying(self):
         return sum(not session.channel.closed for session in self.flying.values())
 
-    def new_login(self):
+    def new_login(self, connection):
+        connection.default_window_size = self.window
         return _Login(self)
 
     def new_session(self, channel):

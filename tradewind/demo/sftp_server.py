@@ -83,7 +83,7 @@ class SftpServer:
             connection.close()
         self._connections.clear()
 
-    def new_login(self) -> paramiko.ServerInterface:
+    def new_login(self, connection: paramiko.Transport) -> paramiko.ServerInterface:
         """Who may do what on one connection. For subclasses to replace."""
         return PasswordLogin(self)
 
@@ -101,7 +101,7 @@ class SftpServer:
             connection = paramiko.Transport(client)
             connection.add_server_key(self.host_key)
             connection.set_subsystem_handler("sftp", _Subsystem, self)
-            connection.start_server(threading.Event(), self.new_login())
+            connection.start_server(threading.Event(), self.new_login(connection))
             self._connections = [*(live for live in self._connections if live.is_active()), connection]
 
 
