@@ -46,9 +46,10 @@ class Pipeline:
         self._number = 0
         self._outgoing: list[bytes] = []
         self._queued = 0
-        self._incoming = bytearray()
+        self._incoming: list[bytes] = []
+        self._lacking = wire.HEADER.size  # bytes, before there is any point in parsing them
         self._awaited: set[int] = set()
-        self._replies: dict[int, tuple[int, bytes]] = {}
+        self._replies: dict[int, tuple[int, memoryview]] = {}
         self._channel = session.open_channel()
         try:
             self._channel.invoke_subsystem("sftp")
@@ -169,21 +170,26 @@ class Pipeline:
             raise self._session.lost(error) from error
         if not data:
             raise self._session.lost(EOFError())
-        self._incoming += data
-        start = 0
-        with memoryview(self._incoming) as incoming:
-            while len(incoming) - start >= wire.HEADER.size:
-                length, kind, number = wire.HEADER.unpack_from(incoming, start)
+        self._incoming.append(data)
+        self._lacking -= len(data)
+        if self._lacking > 0:
+            return
+        unread = memoryview(b"".join(self._incoming))
+        while True:
+            needed = wire.HEADER.size
+            if len(unread) >= needed:
+                length, kind, number = wire.HEADER.unpack_from(unread)
                 if not 5 <= length <= wire.LONGEST_PACKET:
                     raise self._garbled()
-                end = start + 4 + length
-                if end > len(incoming):
-                    break
-                if number in self._awaited:
-                    self._awaited.remove(number)
-                    self._replies[number] = kind, bytes(incoming[start + wire.HEADER.size : end])
-                start = end
-        del self._incoming[:start]
+                needed = 4 + length
+            if len(unread) < needed:
+                break
+            if number in self._awaited:
+                self._awaited.remove(number)
+                self._replies[number] = kind, unread[wire.HEADER.size : needed]
+            unread = unread[needed:]
+        self._incoming = [bytes(unread)] if unread else []
+        self._lacking = needed - len(unread)
 
     def _garbled(self) -> HostError:
         self._session.close()

@@ -72,7 +72,7 @@ class Attributes(NamedTuple):
 class Fields:
     """Reads a packet's fields in turn."""
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes | memoryview) -> None:
         self._body = body
         self._at = 0
 
@@ -87,7 +87,7 @@ class Fields:
         return int.from_bytes(self._take(8))
 
     def string(self) -> bytes:
-        return self._take(self.uint32())
+        return bytes(self._take(self.uint32()))
 
     def text(self) -> str:
         return self.string().decode(errors="surrogateescape")
@@ -107,7 +107,7 @@ class Fields:
                 self.string()
         return Attributes(size, mode, time)
 
-    def _take(self, count: int) -> bytes:
+    def _take(self, count: int) -> bytes | memoryview:
         start, self._at = self._at, self._at + count
         if self._at > len(self._body):
             raise MalformedError

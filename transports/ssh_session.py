@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import cast
 
 import paramiko
@@ -13,6 +13,7 @@ import paramiko
 from rules.errors import HostError
 from rules.names import printable
 from transports.contract import Endpoint
+from transports.ssh_internals import Wire, receive_by_packet
 from transports.ssh_login import Account
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
@@ -26,54 +27,6 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 logging.getLogger("paramiko").propagate = False
 
 
-class _Wire:
-    """The socket as paramiko sees it. It adds a limit on blocked writes, which paramiko retries for ever."""
-
-    def __init__(self, connection: socket.socket, stall_timeout: float) -> None:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self._socket = connection
-        self._stall_timeout = stall_timeout
-        self._received = b""
-        self._taken = 0
-        self._last_heard = 0.0
-        self.stalled = False
-
-    def settimeout(self, seconds: float) -> None:
-        self._socket.settimeout(seconds)
-
-    def recv(self, count: int) -> bytes:
-        # paramiko asks twice for each packet; one system call here serves many packets.
-        if self._taken >= len(self._received):
-            self._received, self._taken = self._socket.recv(256 << 10), 0
-            self._last_heard = time.monotonic()
-        data = self._received[self._taken : self._taken + count]
-        self._taken += count
-        return data
-
-    def send(self, data: bytes) -> int:
-        started = time.monotonic()
-        while True:
-            try:
-                return self._socket.send(data)
-            except TimeoutError:
-                # On a slow link the send buffer frees up in big steps, while replies keep coming.
-                if time.monotonic() - max(started, self._last_heard) > self._stall_timeout:
-                    self.stalled = True
-                    self.close()
-                    raise ConnectionAbortedError from None
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # wakes the threads that wait on it
-        self._socket.close()
-
-    @property
-    def _closed(self) -> bool:
-        """paramiko reads this attribute of its socket when it stops."""
-        return self._socket.fileno() < 0
-
-
 class SshSession:
     """A logged-in connection, which can carry several channels."""
 
@@ -84,7 +37,7 @@ class SshSession:
         self._connect_timeout = endpoint.properties.ectrans.connect_timeout
         self._stall_timeout = endpoint.properties.ectrans.stall_timeout
         self._deadline = time.monotonic() + self._connect_timeout
-        self._wire: _Wire | None = None
+        self._wire: Wire | None = None
         self._ssh: paramiko.Transport | None = None
         account = Account(endpoint.user, endpoint.login)
         with self.connecting():
@@ -120,6 +73,7 @@ class SshSession:
         assert self._ssh
         channel = self._ssh.open_session(window_size=_RECEIVE_WINDOW, timeout=self._connect_timeout)
         channel.settimeout(self._stall_timeout)
+        receive_by_packet(channel)
         return channel
 
     def lost(self, error: BaseException) -> HostError:
@@ -143,7 +97,7 @@ class SshSession:
             connection = socket.create_connection(self._address, remaining)
         except UnicodeError:
             raise HostError(f"{self._address[0]!r} is not a valid host name") from None
-        self._wire = _Wire(connection, self._stall_timeout)
+        self._wire = Wire(connection, self._stall_timeout)
         if time.monotonic() >= self._deadline:  # the watchdog found nothing to close
             raise TimeoutError
         self._ssh = ssh = paramiko.Transport(
