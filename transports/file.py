@@ -240,9 +240,7 @@ def _sync_directory(directory: int) -> None:
 
 
 def _entry(name: str, status: os.stat_result, link: str | None = None) -> Entry:
-    kind = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIRECTORY}.get(
-        stat.S_IFMT(status.st_mode), Kind.OTHER
-    )
+    kind = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIRECTORY}.get(stat.S_IFMT(status.st_mode), Kind.OTHER)
     # A time with no fraction comes from a file system, or a copy, that keeps whole seconds.
     precision = 1e-6 if status.st_mtime_ns % 1_000_000_000 else 1.0
     return Entry(name, status.st_size, status.st_mtime, precision, kind=kind, link=link)

@@ -74,9 +74,7 @@ class SftpTransport(Transport):
         if Attributes() not in (before, after) and (before.size, before.time) != (after.size, after.time):
             raise ChangedError(f"{printable(path)} changed while it was being read")
         if before.size not in (None, download.received):
-            raise _error(
-                "read", path, f"the server sent {download.received} bytes of a file of {before.size}"
-            )
+            raise _error("read", path, f"the server sent {download.received} bytes of a file of {before.size}")
         return Entry(posixpath.basename(path), download.received, before.time)
 
     def stage(self, upload: Upload) -> Verified:
@@ -87,9 +85,7 @@ class SftpTransport(Transport):
         sent = 0
         try:
             while block := upload.read(pipeline.write_block):
-                requests.append(
-                    pipeline.send(Packet.WRITE, handle, wire.uint64(sent), wire.uint32(len(block)), block)
-                )
+                requests.append(pipeline.send(Packet.WRITE, handle, wire.uint64(sent), wire.uint32(len(block)), block))
                 sent += len(block)
                 if len(requests) * pipeline.write_block > _UNACKNOWLEDGED:
                     pipeline.done(requests.popleft())

@@ -98,9 +98,7 @@ class Download:
         self._pipeline.flush()
 
     def _read(self, offset: int, length: int) -> tuple[int, int]:
-        return self._pipeline.send(
-            Packet.READ, self._handle, wire.uint64(offset), wire.uint32(length)
-        ), length
+        return self._pipeline.send(Packet.READ, self._handle, wire.uint64(offset), wire.uint32(length)), length
 
     def _seen(self, request: int) -> Attributes | None:
         try:

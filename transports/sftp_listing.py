@@ -62,9 +62,7 @@ def _describe(pipeline: Pipeline, directory: str, names: list[tuple[str, str, At
         except RefusedError:
             described.append(Entry(name, kind=Kind.OTHER, link=link))
         else:
-            described.append(
-                _entry(name, stat.S_IFMT(attributes.mode or 0) or stat.S_IFREG, attributes, link)
-            )
+            described.append(_entry(name, stat.S_IFMT(attributes.mode or 0) or stat.S_IFREG, attributes, link))
     return described
 
 

@@ -65,9 +65,7 @@ class Account:
             raise HostError(f"{server} refused the {' and the '.join(refused)} of the user {self._user!r}")
         methods = printable(" or ".join(wanted))
         if accepted:
-            raise HostError(
-                f"{server} accepted the {accepted[-1]} of {self._user!r}, but also wants {methods}"
-            )
+            raise HostError(f"{server} accepted the {accepted[-1]} of {self._user!r}, but also wants {methods}")
         raise HostError(f"{server} takes no {turns[0]} from the user {self._user!r}, only {methods}")
 
 

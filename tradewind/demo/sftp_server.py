@@ -215,9 +215,7 @@ class SftpSession:
 
         match kind:
             case Packet.INIT:
-                return Packet.VERSION, b"".join(
-                    wire.string(name) + wire.text("1") for name in self.extensions
-                )
+                return Packet.VERSION, b"".join(wire.string(name) + wire.text("1") for name in self.extensions)
             case Packet.OPEN:
                 handle = next(self._handles)
                 self._files[handle] = self.open(path(), _open_flags(request.uint32()))
@@ -228,9 +226,7 @@ class SftpSession:
                 return Packet.HANDLE, wire.string(handle)
             case Packet.READ:
                 data = self.read(self._files[request.string()], request.uint64(), request.uint32())
-                return (
-                    (Packet.DATA, wire.string(data)) if data else _status(Status.END_OF_FILE, "End of file")
-                )
+                return (Packet.DATA, wire.string(data)) if data else _status(Status.END_OF_FILE, "End of file")
             case Packet.READDIR:
                 found = itertools.islice(self._listings[request.string()], _NAMES_PER_REPLY)
                 names = [_name(name, status) for name, status in found]

@@ -1,0 +1,48 @@
+"""Reading and saving credential blocks."""
+
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from deployments import api
+from deployments.environment import point_at_server
+from rules.errors import InputError
+
+Kind = Literal["login", "aws", "gcp", "azure"]
+
+# By name, because importing one means importing Prefect and a cloud's libraries.
+BLOCKS: dict[Kind, str] = {
+    "login": "blocks.login:Login",
+    "aws": "prefect_aws:AwsCredentials",
+    "gcp": "prefect_gcp:GcpCredentials",
+    "azure": "prefect_azure:AzureBlobStorageCredentials",
+}
+LOGIN_TYPE = "tradewind-login"
+
+
+def read_block(block_type: str, name: str) -> dict[str, Any] | None:
+    """A block's fields with their secrets, or None if there is no such block."""
+    path = f"/block_types/slug/{block_type}/block_documents/name/{name}?include_secrets=true"
+    response = api.call("GET", path, allow=[404], timeout=5)
+    return dict(response.json()["data"]) if response.is_success else None
+
+
+def block_names() -> set[str]:
+    return {block["name"] for block in api.every("/block_documents/filter", {})}
+
+
+def save_block(kind: Kind, name: str, fields: dict[str, Any]) -> None:
+    """Create or replace a block."""
+    api.call("GET", "/admin/version")  # fails at once and clearly, where Prefect's client would retry
+    point_at_server()
+    block_class = resolve_name(BLOCKS[kind])
+    if unknown := fields.keys() - block_class.model_fields.keys():
+        known = ", ".join(block_class.model_fields)
+        raise InputError(f"a {kind} block has no field {min(unknown)}; its fields are {known}")
+    try:
+        block = block_class(**fields)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        raise InputError(f"{'.'.join(map(str, first['loc'])) or kind}: {first['msg']}") from None
+    block.save(name, overwrite=True)

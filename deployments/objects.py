@@ -1,0 +1,134 @@
+"""The Prefect objects that the catalogue stands for, as the bodies that make them."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from enum import StrEnum
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import yaml
+
+from deployments.leases import limit_name
+from models.events import resource_id
+from models.feeds import Feed, FeedHost
+from rules.limits import destination_tag
+from rules.names import slug
+
+POOL = "tradewind"
+TAG = "tradewind"
+BURST = 1  # seconds: the events within this long start one run, at the end of it
+
+Body = dict[str, Any]
+
+
+class Job(StrEnum):
+    """The flows that every Destination has a deployment of."""
+
+    DISCOVER = "discover"
+    RETRIEVE = "retrieve"
+    DISSEMINATE = "disseminate"
+
+
+TRIGGERS = {Job.DISCOVER: "tradewind.discovery.requested", Job.DISSEMINATE: "tradewind.delivery.requested"}
+_DESCRIPTIONS = {
+    Job.DISCOVER: "Lists the Acquisition Hosts of {}, and queues what is new for retrieval.",
+    Job.RETRIEVE: "Fetches the files that were discovered for {} into the store.",
+    Job.DISSEMINATE: "Delivers the queue of {}, failing over between its Hosts.",
+}
+
+
+class Deployment(NamedTuple):
+    entrypoint: str  # `flows.discover.discover`: the last part is also the flow's name
+    body: Body
+
+    @property
+    def flow(self) -> str:
+        return self.entrypoint.rpartition(".")[2]
+
+    @property
+    def name(self) -> str:
+        return f"{self.flow}/{self.body['name']}"
+
+
+def deployment_name(job: Job, destination: str) -> str:
+    return f"{job}/{slug(destination)}"
+
+
+def work_pool() -> Body:
+    """Of type `process`, so that Prefect's own worker can serve it as well as a Mover."""
+    env = {"title": "Environment variables", "type": "object", "additionalProperties": {"type": "string"}}
+    return {
+        "name": POOL,
+        "type": "process",
+        "description": "Runs Tradewind's flows. `tradewind up` starts a Mover for it.",
+        "base_job_template": {
+            "job_configuration": {"env": "{{ env }}"},
+            "variables": {"type": "object", "properties": {"env": env}},
+        },
+    }
+
+
+def limits(feeds: Iterable[Feed]) -> dict[str, Body]:
+    found = {tag: limit for feed in feeds for host in feed.hosts.values() for tag, limit in feed.limits(host).items()}
+    return {
+        limit_name(tag): {"name": limit_name(tag), "limit": limit, "active": True}
+        for tag, limit in found.items()
+        if limit >= 0
+    }
+
+
+def deployments(feeds: Iterable[Feed]) -> Iterator[Deployment]:
+    for declared in yaml.safe_load(files("deployments").joinpath("prefect.yaml").read_text())["deployments"]:
+        body = {field: declared[field] for field in ("name", "description", "tags")}
+        schedules = [{"schedule": {"interval": each["interval"]}} for each in declared.get("schedules", [])]
+        yield Deployment(declared["entrypoint"], body | {"schedules": schedules})
+    for feed in feeds:
+        for job in Job:
+            polled = feed.sources.values() if job is Job.DISCOVER and feed.spec.enabled else ()
+            body = {
+                "name": slug(feed.name),
+                "description": _DESCRIPTIONS[job].format(feed.name),
+                "tags": [TAG, destination_tag(feed.name)],
+                "parameters": {"destination": feed.name},
+                "schedules": [_schedule(feed, host) for host in polled],
+            }
+            yield Deployment(f"flows.{job}.{job}", body)
+
+
+def _schedule(feed: Feed, host: FeedHost) -> Body:
+    # Each schedule has its own phase, so that a thousand polls don't start in one second.
+    phase = zlib.crc32(f"{feed.name}/{host.name}".encode()) % int(host.spec.acquisition_frequency)
+    anchor = datetime(2026, 1, 1, tzinfo=UTC).timestamp() + phase
+    schedule = {
+        "interval": host.spec.acquisition_frequency,
+        "anchor_date": datetime.fromtimestamp(anchor, UTC).isoformat(),
+        "timezone": "UTC",
+    }
+    return {"slug": slug(host.name), "schedule": schedule, "parameters": {"host": host.name}}
+
+
+def trigger(job: Job, destination: str, deployment_id: str) -> Body:
+    """The automation that starts a deployment on an event from outside."""
+    return {
+        "name": f"{deployment_name(job, destination)} on {TRIGGERS[job]}",
+        "tags": [TAG],
+        "enabled": True,
+        "owner_resource": f"prefect.deployment.{deployment_id}",
+        "trigger": {
+            "type": "event",
+            "posture": "Reactive",
+            "expect": [TRIGGERS[job]],
+            "match": {"prefect.resource.id": resource_id(destination)},
+            "threshold": 1,
+            "within": BURST,
+        },
+        "actions": [
+            {
+                "type": "run-deployment",
+                "source": "selected",
+                "deployment_id": deployment_id,
+                "schedule_after": BURST,
+            }
+        ],
+    }

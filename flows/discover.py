@@ -1,0 +1,49 @@
+"""The `discover` flow."""
+
+from typing import Annotated, Any
+
+from prefect import State, flow, get_run_logger, runtime, task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Cancelled, Completed, Failed
+from pydantic import Field
+
+from deployments.objects import Job
+from flows import DestinationName
+from models.feeds import Feed, FeedHost
+from rules.names import printable
+from tasks.discovery import Report, run_cycles
+from tasks.flow_run import as_is, open_feed, owning
+from tasks.owner import Owner
+from tasks.requests import sources_named
+
+HostName = Annotated[str | None, Field(title="Host", description="One Acquisition Host. Leave it empty for all.")]
+
+
+@flow(flow_run_name="discover {destination}")
+def discover(destination: DestinationName, host: HostName = None) -> State[Any]:
+    """Lists a Destination's Acquisition Hosts, all at once, and queues what is new for retrieval."""
+    feed = open_feed(destination)
+    asked_at = runtime.flow_run.scheduled_start_time.timestamp()
+    with owning(Job.DISCOVER, feed) as owner:
+        cycles = [
+            list_host.with_options(task_run_name=source.name).submit(as_is(feed), as_is(source), as_is(owner), asked_at)
+            for source in sources_named(feed, host or None)
+        ]
+        reports = [report for cycle in cycles for report in cycle.result()]
+    if owner.cancelled:
+        return Cancelled(message="Discovery was stopped. What it had queued is still retrieved.")
+    if problems := [problem for report in reports for problem in report.problems]:
+        return Failed(message=printable("; ".join(problems[:3])))
+    return Completed(message=f"Queued {sum(report.queued for report in reports):,}." if reports else "Nothing to list.")
+
+
+@task(name="discovery", cache_policy=NO_CACHE, persist_result=False)
+def list_host(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> list[Report]:
+    """Discovers on one Host."""
+    log = get_run_logger()
+    reports = run_cycles(feed, host, owner, asked_at)
+    for report in reports:
+        log.info("%s: %s", host.name, printable("; ".join([str(report), *report.notes])))
+        for problem in report.problems:
+            log.error("%s: %s", host.name, printable(problem))
+    return reports

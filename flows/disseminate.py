@@ -1,0 +1,15 @@
+"""The `disseminate` flow."""
+
+from typing import Any
+
+from prefect import State, flow
+
+from flows import DestinationName
+from tasks.crew import drain
+from tasks.delivery import Delivery
+
+
+@flow(flow_run_name="disseminate {destination}")
+def disseminate(destination: DestinationName) -> State[Any]:
+    """Delivers a Destination's queue to its selected Host, and fails over when that one stops working."""
+    return drain(Delivery, destination)

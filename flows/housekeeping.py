@@ -1,0 +1,43 @@
+"""The `housekeeping` flow."""
+
+from typing import Any
+
+from prefect import State, flow
+from prefect.states import Completed
+
+from deployments.flow_runs import collapse_missed_polls
+from deployments.sync import sync
+from models import retention
+from models.feeds import load_feeds
+from models.ledger import reading
+from rules.units import format_size
+from tasks import housekeeping as chores
+from tasks.agenda import wake_waiting
+from tasks.flow_run import owning
+
+
+@flow(flow_run_name="housekeeping")
+def housekeeping() -> State[Any]:
+    """Takes back what dead runs held, wakes waiting Destinations, expires and purges, and repairs Prefect's objects."""
+    with owning("housekeeping"):
+        repaired = sync(repair=True)
+        with reading() as db:
+            feeds = load_feeds(db)
+        done = {
+            "Prefect objects repaired": repaired,
+            "dead runs reclaimed": chores.reclaim(),
+            "leaked slots freed": chores.free_leaked_slots(feeds),
+            "zombie runs ended": chores.end_zombies(),
+            "missed polls dropped": collapse_missed_polls(),
+            "files expired": retention.expire(),
+        }
+        chores.rest_hostless(feeds)
+        purged = retention.purge()
+        chores.end_full_stores(feeds)
+        wake_waiting(feeds, later=False)
+        retention.forget_history()
+        chores.sweep_litter()
+    news = [f"{what}: {count}" for what, count in done.items() if count] + [f"purged {format_size(purged)}"] * bool(
+        purged
+    )
+    return Completed(message="; ".join(news) or "All is well.")

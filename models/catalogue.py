@@ -1,0 +1,116 @@
+"""The catalogue as the ledger holds it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models import intake, retention, retrievals
+from models.deliveries import end_offers
+from models.feeds import Feed, destination_row, load_feeds, save_selection
+from models.ledger import batches, lock, upsert
+from models.tables import associations, destinations, hosts, transfers
+from rules.catalogue.changes import Change, combine, compare
+from rules.catalogue.specs import Catalogue, HostSpec
+from rules.errors import InputError
+from rules.failover import Selection
+from rules.statuses import UNDELIVERED
+from rules.units import counted
+
+
+def load_catalogue(db: Connection) -> Catalogue:
+    rows = db.execute(sa.select(hosts).order_by(hosts.c.name))
+    return Catalogue.model_construct(
+        hosts={row.name: HostSpec.model_validate(row.spec) for row in rows},
+        destinations={feed.name: feed.spec for feed in load_feeds(db)},
+    )
+
+
+def plan(db: Connection, written: Catalogue, *, prune: bool) -> tuple[Catalogue, list[Change]]:
+    """The catalogue that applying `written` gives, and how it differs. Raises if it can't be applied."""
+    before = load_catalogue(db)
+    after = combine(before, written, prune=prune)
+    for name in before.destinations.keys() - after.destinations.keys():
+        its = sa.select(sa.func.count()).select_from(transfers.join(destinations)).where(destinations.c.name == name)
+        if count := db.scalar(its.where(transfers.c.status.in_(UNDELIVERED))):
+            raise InputError(f"Destination {name} can't be removed: it has {counted(count, 'undelivered file')}")
+    return after, compare(before, after)
+
+
+def apply(db: Connection, written: Catalogue, *, prune: bool) -> tuple[list[Change], list[Feed], list[str]]:
+    """Write a catalogue. Returns the changes, the edited Destinations, and the copies to remove after the commit."""
+    lock(db, "catalogue")
+    db.execute(sa.select(destinations.c.id).order_by(destinations.c.id).with_for_update(key_share=True))
+    after, changes = plan(db, written, prune=prune)
+    saved = {
+        kind: [c.name for c in changes if c.kind == kind and c.action != "remove"] for kind in ("Host", "Destination")
+    }
+    touched = {
+        name
+        for name, spec in after.destinations.items()
+        if name in saved["Destination"] or not spec.hosts.keys().isdisjoint(saved["Host"])
+    }
+    before = {
+        feed.id: feed for feed in load_feeds(db, [id for n, id in _ids(db, destinations).items() if n in touched])
+    }
+
+    _save(db, hosts, {name: after.hosts[name].written() for name in saved["Host"]})
+    without_hosts = {name: after.destinations[name].written() for name in saved["Destination"]}
+    for spec in without_hosts.values():
+        spec.pop("hosts", None)
+    _save(db, destinations, without_hosts)
+    host_ids, destination_ids = _ids(db, hosts), _ids(db, destinations)
+    for name in saved["Destination"]:
+        _associate(db, destination_ids[name], {host_ids[h]: p for h, p in after.destinations[name].hosts.items()})
+
+    copies = []
+    for change in changes:
+        if change.action == "remove" and change.kind == "Destination":
+            copies += _remove_destination(db, destination_ids[change.name])
+    db.execute(hosts.delete().where(hosts.c.id.in_([id for n, id in host_ids.items() if n not in after.hosts])))
+
+    edited = refresh(db, before)
+    for feed in edited:
+        if list(feed.recipients) != list(before[feed.id].recipients):
+            save_selection(db, feed.id, Selection(**destination_row(db, feed.id).selection).reset())
+            end_offers(db, feed.id)
+        intake.follow_hosts(db, feed)
+        retrievals.drop_strays(db, feed)
+    return changes, edited, copies
+
+
+def refresh(db: Connection, destination_ids: Iterable[int]) -> list[Feed]:
+    """Have runs reconnect with the current settings, and try failing Hosts at once: the cause may be fixed."""
+    ids = list(destination_ids)
+    db.execute(destinations.update().where(destinations.c.id.in_(ids)).values(revision=destinations.c.revision + 1))
+    db.execute(associations.update().where(associations.c.destination_id.in_(ids)).values(retry_at=0))
+    for id in ids:
+        save_selection(db, id, replace(Selection(**destination_row(db, id).selection), paused_until=0.0))
+    return load_feeds(db, ids)
+
+
+def _ids(db: Connection, table: sa.Table) -> dict[str, int]:
+    return {name: id for name, id in db.execute(sa.select(*table.c["name", "id"]))}
+
+
+def _save(db: Connection, table: sa.Table, specs: dict[str, dict[str, object]]) -> None:
+    for name, spec in specs.items():
+        if not db.execute(table.update().where(table.c.name == name), {"spec": spec}).rowcount:
+            db.execute(table.insert(), {"name": name, "spec": spec})
+
+
+def _associate(db: Connection, destination_id: int, priorities: dict[int, int]) -> None:
+    mine = associations.c.destination_id == destination_id
+    db.execute(associations.delete().where(mine, associations.c.host_id.not_in(priorities)))
+    rows = [{"destination_id": destination_id, "host_id": id, "priority": p} for id, p in priorities.items()]
+    upsert(db, associations, rows)
+
+
+def _remove_destination(db: Connection, id: int) -> list[str]:
+    copies = []
+    for batch in batches(db.scalars(sa.select(transfers.c.id).where(transfers.c.destination_id == id)).all()):
+        copies += retention.let_go(db, id, transfers.c.id.in_(batch))[1]
+        intake.forget(db, transfers.c.id.in_(batch))
+    db.execute(destinations.delete().where(destinations.c.id == id))
+    return copies

@@ -1,0 +1,130 @@
+"""The delivery queue: what is due, claiming it, and where each claim is going."""
+
+import time
+from functools import cache
+from typing import Any, NamedTuple, cast
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models.feeds import Feed, FeedHost
+from models.moves import move, owned, requeue
+from models.store import Copy
+from models.tables import DELIVERABLE, DELIVERING, SELECTED, DataFile, Transfer, files, transfers
+from rules.statuses import QUEUED, Status
+
+
+class Claim(NamedTuple):
+    transfer: Transfer
+    file: DataFile
+
+    @property
+    def copy(self) -> Copy:
+        """Only for a delivery: a transfer in that queue always keeps its file."""
+        return Copy(str(self.file.copy_key), self.file.size or 0, str(self.file.checksum))
+
+
+_other = transfers.alias("other")
+_DUE = sa.and_(
+    sa.text(DELIVERABLE),
+    transfers.c.destination_id == sa.bindparam("destination"),
+    transfers.c.via == sa.bindparam("through"),
+    sa.or_(transfers.c.expires_at.is_(None), transfers.c.expires_at > sa.bindparam("now")),
+    # It waits while an older version, or another file for the same remote path, is being delivered.
+    ~sa.exists().where(
+        _other.c.destination_id == transfers.c.destination_id,
+        _other.c.target == transfers.c.target,
+        _other.c.status + "" == Status.EXEC,  # + "": search by target, not by status
+    ),
+    ~sa.exists().where(sa.text(f"other.{DELIVERING}"), _other.c.place == transfers.c.place),
+)
+_COUNT = sa.select(sa.func.count()).select_from(
+    sa.select(transfers.c.id)
+    .where(_DUE)
+    .order_by(transfers.c.priority, transfers.c.scheduled_at, transfers.c.id)
+    .limit(sa.bindparam("most"))
+    .subquery()
+)
+_NEXT_WAIT = sa.select(sa.func.min(transfers.c.waits_until)).where(
+    transfers.c.destination_id == sa.bindparam("destination"), transfers.c.waits_until.is_not(None)
+)
+
+
+def count_due(db: Connection, destination_id: int, via: int, most: int) -> int:
+    """How many files a Host could start on now, counting no further than `most`."""
+    arguments = {"destination": destination_id, "through": via, "now": time.time(), "most": most}
+    return cast(int, db.scalar(_COUNT, arguments))
+
+
+def next_wait_ends(db: Connection, destination_id: int) -> float | None:
+    return cast(float | None, db.scalar(_NEXT_WAIT, {"destination": destination_id}))
+
+
+def end_waits(db: Connection, destination_id: int) -> None:
+    """Let the files whose time has come into the queue."""
+    over = (transfers.c.destination_id == destination_id) & (transfers.c.waits_until <= time.time())
+    db.execute(transfers.update().where(over).values(waits_until=None))
+
+
+@cache
+def _head(order: str) -> sa.Select[Any]:
+    head = sa.select(transfers.c.id).where(_DUE)
+    if order == "newest":
+        first = head.with_only_columns(transfers.c.priority).order_by(transfers.c.priority).limit(1)
+        head = head.where(transfers.c.priority == first.correlate(None).scalar_subquery())
+        head = head.order_by(transfers.c.scheduled_at.desc(), transfers.c.id.desc())
+    else:
+        head = head.order_by(transfers.c.priority, transfers.c.scheduled_at, transfers.c.id)
+    return head.limit(sa.bindparam("most")).with_for_update(skip_locked=True, of=transfers).correlate(None)
+
+
+def claim(db: Connection, feed: Feed, host: FeedHost, via: int, run_id: str, most: int) -> list[Claim]:
+    """Take up to `most` files from the head of the queue, in order."""
+    now, order = time.time(), feed.spec.options.scheduler.order
+    head = _head(order).params(destination=feed.id, through=via, now=now, most=most)
+    attempt = {"host_id": host.id, "started_at": now, "place": None, "temporary": None, "delivered": None}
+    rows = move(db, transfers.c.id.in_(head), Status.EXEC, f"sending to {host.name}", run_id=run_id, **attempt)
+    rows.sort(key=lambda row: (row.priority, row.scheduled_at, row.id), reverse=order == "newest")
+    return with_files(db, rows)
+
+
+_FILES = sa.select(files).where(files.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+
+def with_files(db: Connection, rows: list[Transfer]) -> list[Claim]:
+    found = {file.id: file for file in db.execute(_FILES, {"ids": [row.file_id for row in rows]})} if rows else {}
+    return [Claim(row, cast(DataFile, found[row.file_id])) for row in rows]
+
+
+_RESERVE = transfers.update().where(
+    transfers.c.id == sa.bindparam("transfer"),
+    transfers.c.run_id == sa.bindparam("owner"),
+    ~sa.exists().where(
+        sa.text(f"other.{DELIVERING}"), _other.c.place == sa.bindparam("at", type_=transfers.c.place.type)
+    ),
+)
+
+
+def reserve(db: Connection, run_id: str, transfer_id: int, place: str, temporary: str | None) -> bool:
+    """Record where a claim is going, before anything is written there.
+
+    If another transfer is writing to that place, this one goes back to wait for it, and False is returned.
+    """
+    arguments = {
+        "transfer": transfer_id,
+        "owner": run_id,
+        "at": place,
+        "place": place,
+        "temporary": temporary,
+    }
+    if db.execute(_RESERVE, arguments).rowcount:
+        return True
+    requeue(db, owned(run_id, transfer_id), Status.WAIT, "another file is going to the same path", place=place)
+    return False
+
+
+def end_offers(db: Connection, destination_id: int) -> None:
+    """Send files that were on offer to another Host back to the selected one."""
+    mine = transfers.c.destination_id == destination_id
+    offered = sa.text(DELIVERABLE) & (transfers.c.via > SELECTED) & transfers.c.status.in_(QUEUED)
+    db.execute(transfers.update().where(mine, offered).values(via=SELECTED))

@@ -1,0 +1,54 @@
+"""The events that Tradewind gives. Each commits with its cause, and waits in the outbox for Prefect."""
+
+import time
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import Connection
+
+from models.tables import outbox
+from rules.names import printable, slug
+
+NAMED_FILES = 10  # an event about many files names this many
+
+
+class Event(StrEnum):
+    HOST_FAILED = "tradewind.host.failed"
+    HOST_RECOVERED = "tradewind.host.recovered"
+    FAILOVER = "tradewind.destination.failover"
+    HELD = "tradewind.destination.held"
+    DELIVERED = "tradewind.transfers.delivered"
+    FAILED = "tradewind.transfers.failed"
+    EXPIRING = "tradewind.transfers.expiring"
+    EXPIRED = "tradewind.transfers.expired"
+    STORE_FULL = "tradewind.store.full"
+
+
+def resource_id(destination: str) -> str:
+    return f"tradewind.destination.{slug(destination)}"
+
+
+def give(db: Connection, event: Event, destination: str, message: str, **details: Any) -> None:
+    """Queue an event about a Destination. A `host` among the details becomes a related resource."""
+    related = []
+    if host := details.get("host"):
+        related.append(
+            {
+                "prefect.resource.id": f"tradewind.host.{slug(host)}",
+                "prefect.resource.role": "host",
+                "prefect.resource.name": host,
+            }
+        )
+    if "targets" in details:
+        details["targets"] = [printable(target) for target in details["targets"][:NAMED_FILES]]
+    body = {
+        "id": str(uuid4()),  # lets Prefect drop one that is sent twice
+        "occurred": datetime.fromtimestamp(time.time(), UTC).isoformat(),
+        "event": event,
+        "resource": {"prefect.resource.id": resource_id(destination), "prefect.resource.name": destination},
+        "related": related,
+        "payload": {"destination": destination, "message": printable(message), **details},
+    }
+    db.execute(outbox.insert(), {"event": body})

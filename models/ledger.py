@@ -1,0 +1,133 @@
+"""Opening the ledger, and its transactions."""
+
+import fcntl
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models.settings import settings
+from rules.errors import InputError, UnavailableError
+
+SCHEMA = "0001"  # the newest migration
+PATIENCE = 60  # seconds to wait for another writer
+BATCH = 1000  # rows a statement or transaction, where there may be any number: lanes get a turn in between
+
+T = TypeVar("T")
+
+
+def reading() -> AbstractContextManager[Connection]:
+    """A connection that takes no locks. Each statement sees what is committed by then."""
+    return _connected(engine(), write=False)
+
+
+def writing() -> AbstractContextManager[Connection]:
+    """A transaction, on stable storage when the block ends.
+
+    SQLite has one writer at a time. PostgreSQL has several, so whatever reads a Destination's state
+    in order to change it locks the Destination's row first.
+    """
+    return _connected(engine(), write=True)
+
+
+def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def upsert(db: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Insert rows, or update the given columns of those whose key is there."""
+    if not rows:
+        return
+    statement = getattr(sa.dialects, db.dialect.name).insert(table)
+    changed = {name: statement.excluded[name] for name in rows[0] if name not in table.primary_key.columns}
+    db.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changed), rows)
+
+
+def lock(db: Connection, topic: str) -> None:
+    """Take turns, until the transaction ends, with others that lock this topic."""
+    if db.dialect.name == "postgresql":
+        db.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtext(topic))))
+
+
+@contextmanager
+def _connected(engine: sa.Engine, *, write: bool) -> Iterator[Connection]:
+    try:
+        with engine.connect() as db:
+            db.execution_options(writes=write)
+            yield db
+            db.commit()
+    except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
+        cause = str(error.orig).strip().splitlines()[0]
+        raise UnavailableError(f"the ledger can't be used: {cause}") from error
+
+
+@cache
+def engine() -> sa.Engine:
+    """The ledger, migrated if need be. A process must not fork after calling this."""
+    url = _url()
+    if url.get_backend_name() == "sqlite":
+        engine = sa.create_engine(url, connect_args={"timeout": PATIENCE}, max_overflow=-1)
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+        sa.event.listen(engine, "begin", _begin_sqlite)
+    else:
+        # A frozen process must not keep its locks.
+        options = f"-c idle_in_transaction_session_timeout={PATIENCE}s"
+        arguments = {"connect_timeout": 10, "options": options}
+        engine = sa.create_engine(url, connect_args=arguments, pool_size=2, max_overflow=4, pool_pre_ping=True)
+    with _connected(engine, write=False) as db:
+        found = sa.inspect(db).has_table("alembic_version")
+        version = db.scalar(sa.text("SELECT version_num FROM alembic_version")) if found else None
+    if version != SCHEMA:
+        _migrate(engine)
+    return engine
+
+
+def _url() -> sa.URL:
+    given = settings().database_url
+    if given is None:
+        return sa.URL.create("sqlite", database=str(settings().directory("ledger") / "ledger.db"))
+    try:
+        url = sa.make_url(given.get_secret_value())
+        driver = {"postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg", "sqlite": "sqlite"}
+        url = url.set(drivername=driver[url.get_backend_name()])
+    except (sa.exc.ArgumentError, ValueError, KeyError):
+        raise InputError("TRADEWIND_DATABASE_URL: expected postgresql://user:password@server/database") from None
+    if url.drivername == "sqlite" and not Path(url.database or "").is_absolute():
+        raise InputError("TRADEWIND_DATABASE_URL: an SQLite path must be absolute, as in sqlite:////data/ledger.db")
+    return url
+
+
+def _prepare_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None  # we say when a transaction begins
+    # Switching a new file to WAL ignores the busy time-out, so processes take turns at it.
+    with (settings().directory("ledger") / "open.lock").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        connection.execute("PRAGMA journal_mode = WAL")
+    for pragma in ("synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 67108864"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(db: Connection) -> None:
+    # A transaction that reads first and asks for the write lock later fails at once when it is taken.
+    if db.get_execution_options().get("writes"):
+        db.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def _migrate(engine: sa.Engine) -> None:
+    from alembic import command, config, util
+
+    with _connected(engine, write=True) as db:
+        lock(db, "migration")
+        alembic = config.Config(attributes={"connection": db})
+        alembic.set_main_option("script_location", "models:migrations")
+        try:
+            command.upgrade(alembic, "head")
+        except util.CommandError as error:
+            raise InputError("the ledger was written by a newer Tradewind; upgrade this one") from error

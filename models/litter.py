@@ -1,0 +1,28 @@
+"""Temporary files that broken attempts may have left on Hosts."""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models.tables import litter
+
+
+def on_host(db: Connection, host_id: int, transfer_id: int | None = None) -> dict[int, str]:
+    """Paths by id."""
+    query = sa.select(*litter.c["id", "path"]).where(litter.c.host_id == host_id)
+    if transfer_id is not None:
+        query = query.where(litter.c.transfer_id == transfer_id)
+    return {id: path for id, path in db.execute(query)}
+
+
+def littered_hosts(db: Connection, before: float) -> list[int]:
+    return list(db.scalars(sa.select(litter.c.host_id).where(litter.c.left_at < before).distinct()))
+
+
+def cleared(db: Connection, ids: Iterable[int]) -> None:
+    db.execute(litter.delete().where(litter.c.id.in_(list(ids))))
+
+
+def give_up(db: Connection, before: float) -> None:
+    db.execute(litter.delete().where(litter.c.left_at < before))

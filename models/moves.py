@@ -1,0 +1,73 @@
+"""The one way in which a transfer changes status."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models.tables import SELECTED, Transfer, history, litter, transfers
+from rules.statuses import FINISHED, QUEUED, REACHED_FROM, RUNNING, Status
+from rules.units import DAY
+
+KEPT_FOR = 2 * DAY  # for resends, once a file with no lifetime awaits nothing more
+SUPERSEDED = "superseded by a newer version"
+
+Where = sa.ColumnElement[bool]
+
+
+def purge_time() -> sa.ColumnElement[float]:
+    return sa.func.coalesce(transfers.c.expires_at, time.time() + KEPT_FOR)
+
+
+def move(
+    db: Connection, where: Where, to: Status, note: str | Callable[[Transfer], str], **values: Any
+) -> list[Transfer]:
+    """Move the matching transfers that may legally go to that status, and write their history.
+
+    One guarded statement: of two processes that race, one gets the rows. Returns them as they now are.
+    """
+    implied: dict[str, Any] = {"status": to, "finished_at": None, "purge_at": None}
+    if to not in RUNNING:
+        implied["run_id"] = None
+    if to not in QUEUED:
+        implied["waits_until"] = None
+    if to in FINISHED:
+        implied |= {"finished_at": time.time(), "purge_at": purge_time(), "via": SELECTED}
+    statement = transfers.update().where(where, transfers.c.status.in_(REACHED_FROM[to]))
+    moved = cast(list[Transfer], db.execute(statement.values(implied | values).returning(transfers)).all())
+    write_history(db, moved, note)
+    return moved
+
+
+def write_history(db: Connection, rows: Sequence[Transfer], note: str | Callable[[Transfer], str]) -> None:
+    if rows:
+        now, describe = time.time(), note if callable(note) else lambda _: note
+        entries = [{"transfer_id": row.id, "at": now, "status": row.status, "note": describe(row)} for row in rows]
+        db.execute(history.insert(), entries)
+
+
+def requeue(db: Connection, where: Where, to: Status, note: str, **values: Any) -> list[Transfer]:
+    """Return running deliveries to the queue, except those that a newer version overtook meanwhile."""
+    where &= transfers.c.status == Status.EXEC
+    move(db, where & transfers.c.superseded, Status.STOP, SUPERSEDED, error=SUPERSEDED)
+    if to is not Status.WAIT:  # WAIT is for a file that was claimed and never tried
+        values["requeues"] = transfers.c.requeues + 1
+    return move(db, where, to, note, **values)
+
+
+def leave_litter(db: Connection, where: Where) -> None:
+    """Remember the temporary names of running deliveries that are being cut short."""
+    left = sa.select(*transfers.c["host_id", "id", "temporary"], sa.literal(time.time())).where(
+        where,
+        transfers.c.status == Status.EXEC,
+        transfers.c.temporary.is_not(None),
+        transfers.c.host_id.is_not(None),
+    )
+    db.execute(litter.insert().from_select(["host_id", "transfer_id", "path", "left_at"], left))
+
+
+def owned(run_id: str, *ids: int) -> Where:
+    """Those transfers, unless they have been taken from that run."""
+    return transfers.c.id.in_(ids) & (transfers.c.run_id == run_id)

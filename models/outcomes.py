@@ -1,0 +1,213 @@
+"""What each delivery attempt leads to: for the file, for the Host, and for the selection."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models import health
+from models.deliveries import end_offers
+from models.events import Event, give
+from models.feeds import Feed, FeedHost, current, destination_row, lines, save_selection, update_destination
+from models.moves import Where, leave_litter, move, owned, requeue
+from models.tables import DELIVERABLE, SELECTED, Transfer, transfers
+from rules import failover
+from rules.failover import Budget, Selection
+from rules.limits import Pool
+from rules.statuses import State, Status
+from rules.units import counted, format_duration
+
+
+@dataclass(frozen=True)
+class Duty:
+    """What a lane was given its slot for. It ends when any of this changes."""
+
+    feed: Feed
+    host: FeedHost
+    via: int  # SELECTED, or the Host's id for files that only it may take
+    turn: int = 0
+    on_trial: bool = False  # the Host has been failing, so one lane at a time tries it
+
+
+@dataclass(frozen=True)
+class Delivered:
+    transfer: Transfer
+    duty: Duty
+    name: str
+    verified: str
+    size: int
+
+
+class Dispatch:
+    """A Destination's dissemination, locked for one transaction."""
+
+    def __init__(self, db: Connection, feed: Feed, run_id: str) -> None:
+        self.db, self._run_id = db, run_id
+        self._row = destination_row(db, feed.id, lock=True)
+        self._state = self._row.state
+        self.feed = current(db, feed, self._row)
+        self.selection = Selection(**self._row.selection)
+
+    def stands(self, duty: Duty) -> bool:
+        """Whether a lane may start another file."""
+        unchanged = duty.feed.revision == self.feed.revision and duty.turn == self.selection.turn
+        return unchanged and self.feed.may_start(Pool.DISSEMINATION, self._state)
+
+    def delivered(self, done: Sequence[Delivered]) -> None:
+        """Record files that their Hosts acknowledged."""
+        by_id = {each.transfer.id: each for each in done}
+        now = time.time()
+
+        def note(row: Transfer) -> str:
+            each = by_id[row.id]
+            took = format_duration(now - (row.started_at or now))
+            return f"delivered to {each.duty.host.name} as {each.name} in {took}; verified: {each.verified}"
+
+        rows = move(self.db, owned(self._run_id, *by_id), Status.DONE, note, error=None, temporary=None)
+        names = [{"one": row.id, "delivered": by_id[row.id].name} for row in rows if by_id[row.id].name != row.target]
+        if names:
+            self.db.execute(_ONE_TRANSFER, names)
+        if now - (self._row.last_transfer_at or 0) > 0.5:
+            update_destination(self.db, self.feed.id, last_transfer_at=now)
+        for host_id, via in dict.fromkeys((each.duty.host.id, each.duty.via) for each in done):
+            self._host_worked(host_id, via)
+
+    def _host_worked(self, host_id: int, via: int) -> None:
+        feed = self.feed
+        if host_id not in feed.recipients:
+            return
+        line_states = lines(self.db, feed.id)
+        health.note_success(self.db, feed, line_states[host_id])
+        selected = self.selection.host(feed.recipients)
+        if via == SELECTED and host_id != selected:
+            return  # it started before the selection moved on, and says nothing of the new Host
+        after = failover.after_success(self.selection, feed.spec, feed.recipients, host_id, time.time())
+        if via != SELECTED and after.host(feed.recipients) != selected:
+            error = f"it refuses files that {feed.hosts[host_id].name} takes"
+            self._give_up_on(selected, after, error)
+        self.select(after)
+
+    def refused(self, transfer: Transfer, duty: Duty, error: str) -> None:
+        """The Host would not take this file: offer it to the next, or count a failure of its own."""
+        error = f"{duty.host.name}: {error}"
+        feed, this = self.feed, owned(self._run_id, transfer.id)
+        if offer := self._next_offer(duty.host.id):
+            requeue(
+                self.db,
+                this,
+                Status.RETR,
+                f"{error}; offered to {feed.hosts[offer].name}",
+                error=error,
+                via=offer,
+            )
+            return
+        budget, wait = failover.after_refusal(Budget(transfer.starts, transfer.put_offs), feed.spec, duty.host.spec)
+        if wait is None:
+            self.failed(transfer, error)
+            return
+        note = f"{error}; {'next try in' if budget.starts else 'put off for'} {format_duration(wait)}"
+        values = {"starts": budget.starts, "put_offs": budget.put_offs, "waits_until": time.time() + wait}
+        requeue(self.db, this, Status.RETR, note, error=error, via=SELECTED, cut_at=None, **values)
+
+    def _next_offer(self, refused_by: int) -> int | None:
+        if not (hosts := self.feed.recipients):
+            return None
+        resting = {id for id, line in lines(self.db, self.feed.id).items() if line.retry_at > time.time()}
+        return failover.next_offer(refused_by, self.selection.host(hosts), hosts, resting)
+
+    def failed(self, transfer: Transfer, error: str, *, littered: bool = False) -> None:
+        """This file can't be delivered, by any Host at any time."""
+        this = self._abandon(transfer) if littered else owned(self._run_id, transfer.id)
+        if move(self.db, this, Status.FAIL, error, error=error):
+            message = f"{transfer.target} failed: {error}"
+            give(self.db, Event.FAILED, self.feed.name, message, count=1, targets=[transfer.target])
+
+    def _abandon(self, transfer: Transfer) -> Where:
+        """An attempt is ending with its temporary file perhaps still on the Host."""
+        this = owned(self._run_id, transfer.id)
+        leave_litter(self.db, this)
+        return this
+
+    def interrupted(self, transfer: Transfer, reason: str) -> None:
+        requeue(self.db, self._abandon(transfer), Status.INTR, reason)
+
+    def untried(self, transfer: Transfer) -> None:
+        requeue(self.db, self._abandon(transfer), Status.WAIT, "not started")
+
+    def cut(self, transfer: Transfer, duty: Duty, error: str) -> None:
+        """The connection broke under a file. That is the Host's fault, unless it keeps befalling only this file."""
+        this, now = self._abandon(transfer), time.time()
+        line = lines(self.db, self.feed.id).get(duty.host.id)
+        if duty.via != SELECTED or (line and transfer.cut_at and line.last_success_at > transfer.cut_at):
+            self.refused(transfer, duty, error)
+            return
+        self.host_failed(duty, error)
+        # After a second cut it stands aside, so that another file can show whether the Host works.
+        aside = now + 2 * duty.host.spec.retry_frequency + 1 if transfer.cut_at else None
+        error = f"{duty.host.name}: {error}"
+        requeue(self.db, this, Status.RETR, error, error=error, cut_at=now, waits_until=aside)
+
+    def host_failed(self, duty: Duty, error: str) -> None:
+        feed = self.feed
+        if duty.feed.revision != feed.revision or duty.turn != self.selection.turn:
+            return  # this outage has been counted, or the Host has been edited
+        line = lines(self.db, feed.id)[duty.host.id]
+        if duty.via != SELECTED:
+            health.note_failure(self.db, feed, line, error, down=True)
+            self._pass_on_offers(duty)
+            return
+        after = failover.after_host_failure(self.selection, feed.spec, feed.recipients, time.time())
+        if after.failures:
+            health.note_failure(self.db, feed, line, error, down=False)
+        else:
+            self._give_up_on(duty.host.id, after, error)
+        self.select(after)
+        if failover.passes_used_up(after, feed.spec) and self._state == State.ACTIVE:
+            reason = f"every Host failed in {counted(after.passes, 'round')}; the last said: {error}"
+            self._state = State.HELD
+            update_destination(self.db, feed.id, state=State.HELD, state_reason=reason)
+            give(self.db, Event.HELD, feed.name, f"{feed.name} is held: {reason}")
+
+    def _give_up_on(self, host_id: int, after: Selection, error: str) -> None:
+        feed, line = self.feed, lines(self.db, self.feed.id)[host_id]
+        health.note_failure(self.db, feed, line, error, down=True)
+        if after.fallback is not None and line.down_since is None:
+            old, new = feed.hosts[host_id].name, feed.hosts[after.fallback].name
+            give(
+                self.db,
+                Event.FAILOVER,
+                feed.name,
+                f"{feed.name} went from {old} to {new}",
+                host=new,
+                previous=old,
+            )
+
+    def _pass_on_offers(self, duty: Duty) -> None:
+        """The Host that files were offered to is down. They go on, or back to be tried and counted."""
+        offered = sa.text(DELIVERABLE) & (transfers.c.destination_id == self.feed.id) & (transfers.c.via == duty.via)
+        onward = self._next_offer(duty.host.id) or SELECTED
+        self.db.execute(transfers.update().where(offered).values(via=onward))
+
+    def probed(self, turn: int, *, well: bool) -> None:
+        """Go back to the primary if a probe found it well, or probe it again later."""
+        if turn != self.selection.turn or not self.feed.recipients:
+            return
+        if well:
+            primary = lines(self.db, self.feed.id)[next(iter(self.feed.recipients))]
+            health.note_success(self.db, self.feed, primary)
+            self.select(self.selection.reset())
+        else:
+            self.select(replace(self.selection, probe_at=failover.next_probe(self.feed.spec, time.time())))
+
+    def select(self, selection: Selection) -> None:
+        if selection == self.selection:
+            return
+        if selection.fallback != self.selection.fallback:
+            end_offers(self.db, self.feed.id)
+        self.selection = selection
+        save_selection(self.db, self.feed.id, selection)
+
+
+_ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))

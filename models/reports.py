@@ -1,0 +1,194 @@
+"""The ledger as operators read it. Each record is what `--json` prints."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models import slots
+from models.feeds import Feed, FeedHost, destination_row, lines
+from models.ledger import batches
+from models.moves import Where
+from models.tables import SELECTED, Association, Destination, files, history, hosts, transfers
+from rules.failover import Selection
+from rules.limits import line_tag, upper_bound
+from rules.statuses import FINISHED, QUEUED, UNDELIVERED, Status
+from rules.units import counted, format_time
+
+Record = dict[str, Any]
+
+ABOUT_TO_RETRY = 5.0  # seconds: a file that is tried again within this long counts as due
+
+
+def _time(seconds: float | None) -> str | None:
+    return format_time(seconds) if seconds else None
+
+
+def count_by_status(db: Connection, destination_id: int, statuses: Sequence[Status] = tuple(Status)) -> Counter[str]:
+    query = sa.select(transfers.c.status, sa.func.count()).where(transfers.c.destination_id == destination_id)
+    rows = db.execute(query.where(transfers.c.status.in_(statuses)).group_by(transfers.c.status))
+    return Counter({status: count for status, count in rows})
+
+
+def summary(db: Connection, feed: Feed) -> Record:
+    row, counts = destination_row(db, feed.id), count_by_status(db, feed.id)
+    return {
+        "name": feed.name,
+        "type": feed.spec.type,
+        "status": row.state if feed.spec.enabled else "disabled",
+        "queued": sum(counts[status] for status in UNDELIVERED),
+        "transfers": dict(counts),
+        "stored": row.stored,
+        "last_transfer": _time(row.last_transfer_at),
+        "problems": _problems(feed, row, lines(db, feed.id)),
+    }
+
+
+def problems(db: Connection, feed: Feed) -> list[str]:
+    return _problems(feed, destination_row(db, feed.id), lines(db, feed.id))
+
+
+def _problems(feed: Feed, row: Destination, states: dict[int, Association]) -> list[str]:
+    found = [f"held because {row.state_reason}"] if row.state_reason else []
+    if row.full_since:
+        found.append(f"the store has had no room for it since {format_time(row.full_since)}")
+    if feed.disseminates and not feed.recipients:
+        found.append("every Dissemination Host is disabled")
+    for id, line in states.items():
+        if (host := feed.hosts.get(id)) and host.spec.enabled:
+            reported = (line.discovery_report or {}).get("problems", [])
+            found += [f"{host.name}: {problem}" for problem in dict.fromkeys([line.error, *reported]) if problem]
+    return found
+
+
+def detail(db: Connection, feed: Feed) -> Record:
+    """One Destination, with its Hosts, limits and activity."""
+    selection, states = Selection(**destination_row(db, feed.id).selection), lines(db, feed.id)
+    selected = selection.host(feed.recipients) if feed.recipients else None
+    busy = sa.select(transfers.c.host_id).where(
+        transfers.c.run_id.is_not(None), transfers.c.destination_id + 0 == feed.id
+    )
+    running = Counter(db.scalars(busy))
+    holding = Counter(seat.line for seat in slots.seats(db) if seat.granted_at is not None)
+
+    def host_record(host: FeedHost) -> Record:
+        line = states[host.id]
+        # A lane claims its next file just before it renames the last, and the two count as one.
+        active = min(running[host.id], holding[line_tag(feed.name, host.name)])
+        return {
+            "name": host.name,
+            "type": host.spec.type,
+            "url": host.spec.url,
+            "priority": feed.spec.hosts[host.name],
+            "enabled": host.spec.enabled,
+            "selected": host.id == selected,
+            "active": active,
+            "max_connections": host.spec.max_connections,
+            "shared": host.spec.options.ectrans.shared_connection_limit,
+            "upper_bound": upper_bound(feed.limits(host)),
+            "failures": line.failures,
+            "down_since": _time(line.down_since),
+            "error": line.error,
+            "discovering": line.discovery_run_id is not None,
+            "last_discovery": line.discovery_report
+            and line.discovery_report | {"at": _time(line.discovery_report["at"])},
+        }
+
+    return summary(db, feed) | {
+        "comment": feed.spec.comment,
+        "max_connections": feed.spec.max_connections,
+        "paused_until": _time(selection.paused_until) if selection.paused_until > time.time() else None,
+        "hosts": [host_record(host) for host in feed.hosts.values()],
+    }
+
+
+def outstanding(db: Connection, feed: Feed) -> list[str]:
+    """What is requested, being discovered, settling, retrieved, due or running; empty when nothing is.
+
+    Work moves from each of these to the next, so they are read in that order and none slips between.
+    """
+    found = [
+        f"discovery on {feed.hosts[id].name}"
+        for id, line in lines(db, feed.id).items()
+        if id in feed.sources and (line.discovery_requested_at or line.discovery_run_id)
+    ]
+    horizon = sa.case((transfers.c.status == Status.RETR, time.time() + ABOUT_TO_RETRY), else_=time.time())
+    due = transfers.c.waits_until.is_(None) | (transfers.c.waits_until <= horizon)
+    stages = {"to retrieve": (Status.SCHE, Status.FETC), "to deliver": (*QUEUED, Status.EXEC)}
+    for stage, statuses in stages.items():
+        query = sa.select(sa.func.count()).where(
+            transfers.c.destination_id == feed.id, transfers.c.status.in_(statuses)
+        )
+        if count := db.scalar(query.where(due)):
+            found.append(f"{counted(count, 'file')} {stage}")
+    return found
+
+
+def transfer_records(db: Connection, feed: Feed, where: Where, limit: int | None = None) -> Iterator[Record]:
+    """The matching transfers in order of arrival; with a limit, the latest."""
+    query = (
+        sa.select(transfers, *files.c["size", "checksum", "original", "labels"], hosts.c.name.label("host"))
+        .select_from(transfers.join(files).outerjoin(hosts, hosts.c.id == transfers.c.host_id))
+        .where(transfers.c.destination_id == feed.id, where)
+    )
+    if limit:
+        query = query.where(
+            transfers.c.id.in_(
+                query.with_only_columns(transfers.c.id).order_by(transfers.c.id.desc()).limit(limit).correlate(None)
+            )
+        )
+    blocked = _host_errors(db, feed)
+    for row in db.execute(query.order_by(transfers.c.id).execution_options(yield_per=1000)):
+        waiting = row.status in (*QUEUED, Status.SCHE)
+        yield {
+            "id": row.id,
+            "target": row.target,
+            "status": row.status,
+            "host": row.host,
+            "size": row.size,
+            "priority": row.priority,
+            "tries": row.requeues + 1,
+            "delivered": (row.delivered or row.target) if row.status == Status.DONE else None,
+            "error": row.error or (blocked.get(row.via) if waiting else None),
+            "source": row.original,
+            "checksum": row.checksum,
+            "metadata": row.labels,
+            "scheduled": _time(row.scheduled_at),
+            "next_try": _time(row.waits_until),
+            "expires": _time(row.expires_at),
+            "finished": _time(row.finished_at),
+        }
+
+
+def _host_errors(db: Connection, feed: Feed) -> dict[int, str]:
+    """By `via`: a file that waits for a failing Host has no error of its own, and shows the Host's."""
+    errors = {id: f"{feed.hosts[id].name}: {line.error}" for id, line in lines(db, feed.id).items() if line.error}
+    if feed.recipients:
+        selected = Selection(**destination_row(db, feed.id).selection).host(feed.recipients)
+        errors |= {SELECTED: errors[selected]} if selected in errors else {}
+    return errors
+
+
+def history_of(db: Connection, transfer_id: int) -> list[Record]:
+    rows = db.execute(sa.select(history).where(history.c.transfer_id == transfer_id).order_by(history.c.id))
+    return [{"at": _time(row.at), "status": row.status, "note": row.note} for row in rows]
+
+
+def unfinished(db: Connection, ids: Sequence[int]) -> list[int]:
+    """Those of the transfers that are on their way: neither finished nor resting."""
+    moving = transfers.c.status.not_in([*FINISHED, Status.HOLD])
+    return [
+        id
+        for batch in batches(ids)
+        for id in db.scalars(sa.select(transfers.c.id).where(transfers.c.id.in_(batch), moving))
+    ]
+
+
+def undelivered(db: Connection, ids: Sequence[int]) -> list[str]:
+    """Why, for each of the transfers that is not DONE."""
+    query = sa.select(*transfers.c["target", "status", "error"]).where(transfers.c.status != Status.DONE)
+    rows = (row for batch in batches(ids) for row in db.execute(query.where(transfers.c.id.in_(batch))))
+    return [f"{row.target} is {row.status}" + (f": {row.error}" if row.error else "") for row in rows]

@@ -1,0 +1,188 @@
+"""Letting go: expiry, purging, old history, and room in the store."""
+
+import time
+from collections import defaultdict
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models import store
+from models.events import Event, give
+from models.feeds import Feed, destination_row, update_destination
+from models.intake import NO_HOST, forget
+from models.ledger import BATCH, reading, writing
+from models.moves import Where, move
+from models.settings import settings
+from models.tables import EXPIRING, destinations, files, runs, transfers
+from rules.errors import StoreFullError
+from rules.statuses import FINISHED, RUNNING, Status
+from rules.units import HOUR, counted, format_size
+
+WARNING = HOUR  # before expiry, or a quarter of a shorter lifetime
+SHARE = 0.8  # one Destination holds at most this much of the space that it and the free space make up
+
+
+def expire(destination_id: int | None = None) -> int:
+    """Warn of files that will expire undelivered, and fail those that have. Returns how many failed."""
+    now = time.time()
+    mortal = sa.text(EXPIRING) & (transfers.c.expires_at < now + WARNING) & transfers.c.status.not_in(RUNNING)
+    if destination_id is not None:
+        mortal &= transfers.c.destination_id + 0 == destination_id  # + 0: search by expiry, not by Destination
+    left = transfers.c.expires_at - now
+    to_warn = mortal & ~transfers.c.warned & (left * 4 <= transfers.c.expires_at - transfers.c.scheduled_at)
+    over = mortal & (left <= 0)
+    with reading() as db:
+        concerned = set(db.scalars(sa.select(transfers.c.destination_id).where(mortal, to_warn | over)))
+    failed = 0
+    for id in concerned:
+        with writing() as db:
+            name, mine = destination_row(db, id, lock=True).name, transfers.c.destination_id + 0 == id
+            warn = transfers.update().where(to_warn, mine).values(warned=True).returning(transfers.c.target)
+            if targets := db.scalars(warn).all():
+                message = f"{counted(len(targets), 'file')} will soon expire undelivered"
+                give(db, Event.EXPIRING, name, message, count=len(targets), targets=targets)
+            reason = "expired before it was delivered"
+            if targets := [row.target for row in move(db, over & mine, Status.FAIL, reason, error=reason)]:
+                message = f"{counted(len(targets), 'file')} expired undelivered"
+                give(db, Event.EXPIRED, name, message, count=len(targets), targets=targets)
+            failed += len(targets)
+    return failed
+
+
+def purge() -> int:
+    """Let go of every file that is past its time. Returns the bytes freed."""
+    with reading() as db:
+        due = sa.exists().where(transfers.c.destination_id == destinations.c.id, transfers.c.purge_at <= time.time())
+        concerned = db.scalars(sa.select(destinations.c.id).where(due)).all()
+    freed = 0
+    for id in concerned:
+        while (size := _purge_batch(id, transfers.c.purge_at <= time.time(), BATCH)) is not None:
+            freed += size
+    return freed
+
+
+def _purge_batch(destination_id: int, where: Where, count: int) -> int | None:
+    """Purge up to `count` transfers, soonest first. Returns the bytes let go of, or None if none matched."""
+    with writing() as db:
+        destination_row(db, destination_id, lock=True)
+        query = sa.select(transfers.c.id).where(transfers.c.destination_id == destination_id, where)
+        if not (ids := db.scalars(query.order_by(transfers.c.purge_at).limit(count)).all()):
+            return None
+        these = transfers.c.id.in_(ids)
+        reason = f"expired: {NO_HOST}"
+        move(db, these & (transfers.c.status == Status.HOLD), Status.STOP, reason, error=reason)
+        size, keys = let_go(db, destination_id, these)
+    remove_copies(keys)
+    return size
+
+
+def let_go(db: Connection, destination_id: int, where: Where) -> tuple[int, list[str]]:
+    """Stop those transfers keeping their files. Returns their bytes, and the copies that nothing keeps now.
+
+    The caller removes those after the commit, so that a rollback loses nothing.
+    """
+    query = sa.select(*files.c["id", "size"]).select_from(transfers.join(files)).where(where, transfers.c.keeps_file)
+    kept = db.execute(query).all()
+    db.execute(transfers.update().where(where).values(keeps_file=False, purge_at=None))
+    size = sum(file.size for file in kept)
+    mine = destinations.c.id == destination_id
+    db.execute(destinations.update().where(mine).values(stored=destinations.c.stored - size))
+    # Locked before the test, or two Destinations that let go together would each see the other still keeping it.
+    these = files.c.id.in_([file.id for file in kept])
+    db.execute(sa.select(files.c.id).where(these).order_by(files.c.id).with_for_update(key_share=True))
+    unkept = these & ~sa.exists().where(transfers.c.file_id == files.c.id, transfers.c.keeps_file)
+    keys = list(db.scalars(sa.select(files.c.copy_key).where(unkept, files.c.copy_key.is_not(None))))
+    db.execute(files.update().where(unkept).values(copy_key=None))
+    return size, keys
+
+
+def remove_copies(keys: list[str]) -> None:
+    by_run = defaultdict(list)
+    for key in keys:
+        by_run[key.partition("/")[0]].append(key)
+        store.remove(key)
+    with reading() as db:
+        writing_still = set(db.scalars(sa.select(runs.c.id).where(runs.c.id.in_(by_run))))
+    for run_id in by_run.keys() - writing_still:
+        store.remove_if_empty(run_id)
+
+
+def forget_history() -> None:
+    """Delete transfers that finished long ago."""
+    with reading() as db:
+        ids = db.scalars(sa.select(destinations.c.id)).all()
+    old = sa.select(transfers.c.id).where(
+        transfers.c.destination_id == sa.bindparam("destination"),
+        transfers.c.status.in_(FINISHED),
+        transfers.c.finished_at < time.time() - settings().history,
+        ~transfers.c.keeps_file,
+    )
+    for id in ids:
+        while True:
+            with reading() as db:
+                if not (batch := db.scalars(old.limit(BATCH), {"destination": id}).all()):
+                    break
+            with writing() as db:
+                forget(db, transfers.c.id.in_(batch) & transfers.c.status.in_(FINISHED))
+
+
+def room_for(feed: Feed, stored: int) -> int:
+    """How many more bytes a Destination that holds `stored` may take. Negative when it is over."""
+    free = store.room()
+    room = min(free, int(SHARE * (stored + free)) - stored)
+    return min(room, feed.spec.max_stored - stored) if feed.spec.max_stored > 0 else room
+
+
+def most_ever(feed: Feed) -> int:
+    """No purging makes room for a file larger than this."""
+    return feed.spec.max_stored if feed.spec.max_stored > 0 else store.capacity()
+
+
+def make_room(feed: Feed, size: int) -> None:
+    """See that `size` more bytes fit, or raise `StoreFullError` and give its event, once an incident.
+
+    Delivered files go early if need be, the oldest first: a late file is worse than a resend refused.
+    """
+    delivered = (transfers.c.status == Status.DONE) & transfers.c.purge_at.is_not(None)
+    count = 1
+    while True:
+        with reading() as db:
+            row = destination_row(db, feed.id)
+        if size <= room_for(feed, row.stored):
+            break
+        capped = 0 < feed.spec.max_stored < row.stored + size
+        if size > most_ever(feed) or not any(
+            _purge_batch(id, delivered, count) is not None
+            for id in ([feed.id] if capped or store.room() >= size else _largest_first())
+        ):
+            error = _no_room(feed, row.stored, size, capped=capped)
+            note_full(feed, error)
+            raise error
+        count = min(count * 2, BATCH)
+    if row.full_since is not None:
+        with writing() as db:
+            update_destination(db, feed.id, full_since=None)
+
+
+def _largest_first() -> list[int]:
+    with reading() as db:
+        holding = sa.select(destinations.c.id).where(destinations.c.stored > 0)
+        return list(db.scalars(holding.order_by(destinations.c.stored.desc())))
+
+
+def _no_room(feed: Feed, stored: int, size: int, *, capped: bool) -> StoreFullError:
+    if capped:
+        limit = f"its max_stored is {format_size(feed.spec.max_stored)}"
+    elif store.room() < size:
+        return store.at_reserve()
+    else:
+        limit = "the rest of the store is kept for other Destinations"
+    holds = f"it holds {format_size(stored)}, needs {format_size(size)} more, and {limit}"
+    return StoreFullError(f"the store is full for {feed.name}: {holds}")
+
+
+def note_full(feed: Feed, error: StoreFullError) -> None:
+    with writing() as db:
+        if destination_row(db, feed.id, lock=True).full_since is None:
+            update_destination(db, feed.id, full_since=time.time())
+            give(db, Event.STORE_FULL, feed.name, str(error))

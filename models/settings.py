@@ -1,0 +1,118 @@
+"""Settings, from `TRADEWIND_*` variables."""
+
+import secrets
+import socket
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_data_path
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from rules.errors import InputError
+from rules.units import DAY, Duration, Size
+
+PREFIX = "TRADEWIND_"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, use_attribute_docstrings=True, validate_default=False
+    )
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
+        default_factory=lambda: user_data_path("tradewind").resolve()
+    )
+    """Holds the ledger, the store, the embedded Prefect server's files and the secrets."""
+
+    database_url: SecretStr | None = None
+    """A `postgresql://` URL for the ledger. Without it, the ledger is SQLite in the home."""
+
+    prefect_port: int = Field(default=4200, ge=1, le=65535)
+    """The embedded Prefect server's port, on 127.0.0.1."""
+
+    max_retrievals: int = 60
+    """Retrievals at once, over all Destinations. 0 starts none; a negative number is no limit."""
+
+    store_reserve: Size | None = None
+    """Free space that the store leaves for the ledger. By default 1 GiB, or a tenth of a smaller disk."""
+
+    max_runs: int = Field(default=32, ge=1)
+    """Retrieval and dissemination runs at once on a Mover."""
+
+    max_discoveries: int = Field(default=8, ge=1)
+    """Discovery runs at once on a Mover."""
+
+    linger: Duration = 20.0
+    """How long a run with nothing to do keeps its connections open for the next file."""
+
+    history: Duration = 30 * DAY
+    """How long a finished transfer stays in the ledger."""
+
+    external_api_url: str | None = Field(default=None, validation_alias="PREFECT_API_URL")
+    """A Prefect server to use, instead of starting one."""
+
+    external_auth: SecretStr | None = Field(default=None, validation_alias="PREFECT_API_AUTH_STRING")
+    """That server's `user:password`."""
+
+    @property
+    def mover_name(self) -> str:
+        return socket.gethostname()
+
+    @property
+    def embedded_api_url(self) -> str:
+        return f"http://127.0.0.1:{self.prefect_port}/api"
+
+    @property
+    def embeds_prefect(self) -> bool:
+        """A shell set up by `tradewind env` names our own server, which is still ours to start."""
+        if self.external_api_url is None:
+            return True
+        given = self.external_auth and self.external_auth.get_secret_value()
+        return self.external_api_url == self.embedded_api_url and given == self._embedded_auth()
+
+    @property
+    def api_url(self) -> str:
+        return (self.external_api_url or self.embedded_api_url).rstrip("/")
+
+    @property
+    def api_auth(self) -> str | None:
+        """`user:password` for the Prefect server."""
+        if self.external_api_url is None:
+            return self._embedded_auth()
+        return self.external_auth.get_secret_value() if self.external_auth else None
+
+    def _embedded_auth(self) -> str:
+        return f"admin:{self.secret('prefect-password')}"
+
+    def directory(self, name: str) -> Path:
+        """A directory in the home, made on first use."""
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.home / name).mkdir(mode=0o700, exist_ok=True)
+        return self.home / name
+
+    def secret(self, name: str) -> str:
+        """32 random bytes as text, made on first use and then the same for every process."""
+        path = self.directory("secrets") / name
+        if not path.exists():
+            draft = path.with_name(f".{secrets.token_hex(8)}")
+            draft.touch(mode=0o600)
+            try:
+                draft.write_text(secrets.token_urlsafe(32))
+                path.hardlink_to(draft)
+            except FileExistsError:
+                pass  # another process was first
+            finally:
+                draft.unlink()
+        return path.read_text().strip()
+
+
+@cache
+def settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{PREFIX}{str(first['loc'][0]).upper()}: {cause}") from None

@@ -1,0 +1,160 @@
+"""The store: the bytes of every file that is kept.
+
+A copy is written once, in the directory of the run that brought it, and counts from the moment that
+the ledger names it. What a run that has ended left there unnamed is rubbish.
+"""
+
+import errno
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from models.settings import settings
+from rules.errors import DamagedCopyError, StoreFullError
+from rules.units import format_size
+
+DEFAULT_RESERVE = 1 << 30
+LOOK_EVERY = 16 << 20  # bytes written between looks at the free space
+
+
+class Copy(NamedTuple):
+    key: str
+    size: int
+    checksum: str
+
+
+@cache
+def root() -> Path:
+    return settings().directory("store")
+
+
+def room() -> int:
+    """Free bytes above the reserve; negative once into it."""
+    disk = shutil.disk_usage(root())
+    reserve = settings().store_reserve
+    return disk.free - (min(DEFAULT_RESERVE, disk.total // 10) if reserve is None else reserve)
+
+
+def capacity() -> int:
+    return shutil.disk_usage(root()).total
+
+
+def at_reserve() -> StoreFullError:
+    free = format_size(shutil.disk_usage(root()).free)
+    return StoreFullError(f"the store is full: {root()} has {free} free, and keeps a reserve for the ledger")
+
+
+class Writer:
+    """Streams a new copy to disk. Unless `finish` is called in the block, nothing of it remains."""
+
+    def __init__(self, run_id: str) -> None:
+        self._key = f"{run_id}/{secrets.token_hex(8)}"
+        self._hash = hashlib.sha256()
+        self._size = 0
+        self._finished = False
+
+    def __enter__(self) -> Self:
+        path = root() / self._key
+        with _disk_errors():
+            if not path.parent.exists():
+                path.parent.mkdir(exist_ok=True)
+                _sync_directory(root())
+            self._file = path.open("xb")
+        return self
+
+    def write(self, data: bytes) -> None:
+        if (self._size + len(data)) // LOOK_EVERY > self._size // LOOK_EVERY and room() < 0:
+            raise at_reserve()
+        with _disk_errors():
+            self._file.write(data)
+        self._hash.update(data)
+        self._size += len(data)
+
+    def finish(self) -> Copy:
+        """Flush the bytes. `sync` must follow, for its name, before the ledger records the copy."""
+        with _disk_errors():
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        self._finished = True
+        return Copy(self._key, self._size, self._hash.hexdigest())
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):  # only what is being thrown away can still be unwritten
+            self._file.close()
+        if not self._finished:
+            remove(self._key)
+
+
+def sync(run_id: str) -> None:
+    """Put the names of a run's new copies on stable storage, all at once."""
+    with _disk_errors():
+        _sync_directory(root() / run_id)
+
+
+class Reader:
+    """Reads a stored copy, and raises rather than give the last bytes of one that is damaged."""
+
+    def __init__(self, copy: Copy) -> None:
+        self._copy = copy
+        self._hash = hashlib.sha256()
+        self._left = copy.size
+
+    def read(self, size: int) -> bytes:
+        if not self._left:
+            return b""
+        try:
+            # Opened for each read, so that a file which is claimed and never sent holds no descriptor.
+            descriptor = os.open(f"{root()}/{self._copy.key}", os.O_RDONLY)
+            try:
+                data = os.pread(descriptor, min(size, self._left), self._copy.size - self._left)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise DamagedCopyError(f"the stored copy can't be read: {error.strerror}") from error
+        self._hash.update(data)
+        self._left -= len(data)
+        if not data or (not self._left and self._hash.hexdigest() != self._copy.checksum):
+            raise DamagedCopyError("the stored copy does not match its checksum")
+        return data
+
+
+def remove(key: str) -> None:
+    (root() / key).unlink(missing_ok=True)
+
+
+def tidy(run_id: str, named: Container[str]) -> None:
+    """Delete what a run that has ended left unnamed, and its directory once that is empty."""
+    with suppress(FileNotFoundError):
+        for path in (root() / run_id).iterdir():
+            if f"{run_id}/{path.name}" not in named:
+                path.unlink(missing_ok=True)
+    remove_if_empty(run_id)
+
+
+def remove_if_empty(run_id: str) -> None:
+    with suppress(OSError):
+        (root() / run_id).rmdir()
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    """A store that can't be written is treated as full: its files wait, and none is blamed."""
+    try:
+        yield
+    except OSError as error:
+        trouble = "is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "can't be written"
+        raise StoreFullError(f"the store {trouble}: {root()}: {error.strerror}") from error

@@ -1,0 +1,258 @@
+"""The ledger's tables. Times are seconds since the epoch.
+
+Queries use the tables at the end of this module; the classes declare them, and type their rows.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlmodel import Field, SQLModel
+
+from rules.statuses import State, Status
+
+# SQLite numbers rows by itself only for the type INTEGER, which has 64 bits there.
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+class RawText(sa.TypeDecorator[str]):
+    """Text that may hold a file name which isn't UTF-8.
+
+    Databases refuse Python's surrogate escapes, so they are stored as private-use characters.
+    """
+
+    impl = sa.Text
+    cache_ok = True
+    _TO_STORED = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)} | {0: 0x10FE00}
+    _FROM_STORED = {stored: raw for raw, stored in _TO_STORED.items()}  # noqa: RUF012
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value if value is None or value.isprintable() else value.translate(self._TO_STORED)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value if value is None or value.isascii() else value.translate(self._FROM_STORED)
+
+
+def _key() -> Any:
+    return Field(primary_key=True, sa_type=Id)
+
+
+def _refers(table: str, ondelete: str = "CASCADE", **options: Any) -> Any:
+    return Field(foreign_key=f"{table}.id", ondelete=ondelete, sa_type=Id, **options)  # type: ignore[call-overload]
+
+
+def _only_where(condition: str) -> dict[str, Any]:
+    return {"sqlite_where": sa.text(condition), "postgresql_where": sa.text(condition)}
+
+
+class Table(SQLModel):
+    # An id is never used twice, so one that a late process remembers can't name another row.
+    __table_args__: Any = {"sqlite_autoincrement": True}
+
+
+class Host(Table, table=True):
+    id: int = _key()
+    name: str = Field(unique=True)
+    spec: dict[str, Any] = Field(sa_type=sa.JSON)
+
+
+class HostKey(SQLModel, table=True):
+    """The SSH key pinned for a server."""
+
+    server: str = Field(primary_key=True)
+    fingerprint: str
+
+
+class Destination(Table, table=True):
+    id: int = _key()
+    name: str = Field(unique=True)
+    spec: dict[str, Any] = Field(sa_type=sa.JSON)  # without its Hosts, which are associations
+    revision: int = 0  # rises when it or one of its Hosts is edited: runs then load it again
+    state: str = State.ACTIVE
+    state_reason: str | None = Field(default=None, sa_type=RawText)
+    interrupted_at: float = 0.0  # the last `stop --now`
+    selection: dict[str, Any] = Field(default_factory=dict, sa_type=sa.JSON)  # see rules.failover
+    stored: int = Field(default=0, sa_type=sa.BigInteger)  # bytes of the files that its transfers keep
+    full_since: float | None = None  # while the store has no room for it
+    last_transfer_at: float | None = None
+
+
+class Association(SQLModel, table=True):
+    """One Destination's use of one Host."""
+
+    destination_id: int = _refers("destination", primary_key=True)
+    host_id: int = _refers("host", primary_key=True, index=True)
+    priority: int
+    error: str | None = Field(default=None, sa_type=RawText)  # the last failure, until a success
+    failures: int = 0  # in a row
+    retry_at: float = 0.0
+    down_since: float | None = None  # from `host.failed` until `host.recovered`
+    last_success_at: float = 0.0
+    discovery_requested_at: float | None = None
+    discovery_run_id: str | None = None  # the run whose cycle is under way
+    discovery_started_at: float = 0.0
+    discovery_report: dict[str, Any] | None = Field(default=None, sa_type=sa.JSON)
+
+
+class DataFile(Table, table=True):
+    """One version of a file. Every Destination that sends it shares the stored copy."""
+
+    id: int = _key()
+    original: str = Field(sa_type=RawText)  # the submitted path, or the path on the Acquisition Host
+    source_id: int | None = _refers("host", "SET NULL", default=None)
+    size: int | None = Field(default=None, sa_type=sa.BigInteger)
+    modified_at: float | None = None
+    arrived_at: float | None = None  # None until it is stored
+    checksum: str | None = None  # SHA-256
+    copy_key: str | None = Field(default=None, index=True)  # its place in the store; None when purged
+    labels: dict[str, str] = Field(default_factory=dict, sa_type=sa.JSON)  # its metadata
+
+
+# A partial index serves only a query that repeats its condition to the letter.
+DELIVERABLE = "status IN ('WAIT', 'RETR', 'INTR') AND waits_until IS NULL"
+RETRIEVABLE = "status = 'SCHE' AND waits_until IS NULL"
+DELIVERING = "status = 'EXEC'"
+EXPIRING = "expires_at IS NOT NULL AND purge_at IS NULL AND finished_at IS NULL"
+SELECTED = 0  # as `via`: whichever Host is selected
+
+_QUEUE_ORDER = ("destination_id", "via", "priority", "scheduled_at", "id")
+
+
+class Transfer(Table, table=True):
+    __table_args__ = (
+        sa.Index("deliverable", *_QUEUE_ORDER, **_only_where(DELIVERABLE)),
+        sa.Index("retrievable", *_QUEUE_ORDER, **_only_where(RETRIEVABLE)),
+        sa.Index("waiting", "destination_id", "waits_until", **_only_where("waits_until IS NOT NULL")),
+        sa.Index("expiring", "expires_at", **_only_where(EXPIRING)),
+        sa.Index("purgeable", "destination_id", "purge_at", **_only_where("purge_at IS NOT NULL")),
+        sa.Index("owned", "run_id", **_only_where("run_id IS NOT NULL")),
+        sa.Index("by_target", "destination_id", "target"),
+        sa.Index("by_status", "destination_id", "status", "finished_at"),
+        # Two transfers to one remote path never run at once.
+        sa.Index("one_writer", "place", unique=True, **_only_where(DELIVERING)),
+        # A running transfer always has an owner to reclaim it from, and no other has one.
+        sa.CheckConstraint("(status IN ('FETC', 'EXEC')) = (run_id IS NOT NULL)", name="running_is_owned"),
+        Table.__table_args__,
+    )
+
+    id: int = _key()
+    destination_id: int = _refers("destination")
+    file_id: int = _refers("datafile", "RESTRICT", index=True)
+    target: str = Field(sa_type=RawText)
+    status: str = Status.INIT
+    priority: int
+    queued_at: float
+    scheduled_at: float
+    # Its scheduled time or the end of a retry wait, and None once that has passed. Files that wait
+    # are thus outside the queue's index, and any number of them costs a claim nothing.
+    waits_until: float | None = None
+    expires_at: float | None = None  # the end of its lifetime, if it was given one
+    purge_at: float | None = None  # when it lets go of its file; None while that awaits delivery
+    keeps_file: bool = False  # whether it counts towards its Destination's `stored`
+    warned: bool = False  # an event has said that it is about to expire, or that it can't be retrieved
+    standby: bool = False
+    superseded: bool = False
+    via: int = Field(default=SELECTED, sa_type=sa.BigInteger)  # the Host that must handle it next
+    requeues: int = 0
+    starts: int = 0
+    put_offs: int = 0
+    cut_at: float | None = None  # when a connection last broke under it
+    run_id: str | None = None
+    host_id: int | None = _refers("host", "SET NULL", default=None)  # of the latest attempt
+    place: str | None = Field(default=None, sa_type=RawText)  # the server and path of the latest attempt
+    temporary: str | None = Field(default=None, sa_type=RawText)
+    started_at: float | None = None
+    finished_at: float | None = None
+    delivered: str | None = Field(default=None, sa_type=RawText)  # only when it differs from the target
+    error: str | None = Field(default=None, sa_type=RawText)
+
+
+class History(Table, table=True):
+    id: int = _key()
+    transfer_id: int = _refers("transfer", index=True)
+    at: float
+    status: str
+    note: str = Field(sa_type=RawText)
+
+
+class Litter(Table, table=True):
+    """A temporary file that a broken attempt may have left on a Host."""
+
+    id: int = _key()
+    host_id: int = _refers("host", index=True)
+    transfer_id: int = Field(sa_type=sa.BigInteger)
+    path: str = Field(sa_type=RawText)
+    left_at: float
+
+
+class Record(SQLModel, table=True):
+    """What discovery remembers of one remote file."""
+
+    destination_id: int = _refers("destination", primary_key=True)
+    host_id: int = _refers("host", primary_key=True)
+    path: str = Field(primary_key=True, sa_type=RawText)
+    size: int | None = Field(sa_type=sa.BigInteger)
+    time: float | None
+    precision: float
+    exact_size: bool
+    etag: str | None
+    stage: str  # see rules.verdicts.Stage
+    looked_at: float  # when this version was first listed
+    transfer_id: int | None = Field(default=None, sa_type=sa.BigInteger)
+    missing_since: float | None = None
+
+
+class Run(SQLModel, table=True):
+    """A process that may own transfers, slots and new files in the store."""
+
+    id: str = Field(primary_key=True)
+    job: str
+    destination_id: int | None = Field(default=None, sa_type=sa.BigInteger, index=True)
+    flow_run_id: str | None = None
+    mover: str
+    started_at: float
+    heartbeat_at: float
+    closing: bool = False  # it takes no new work
+    dead: bool = False  # what it owned was taken back, and it may record nothing more
+
+
+class WakeUp(SQLModel, table=True):
+    """A run that has been asked for and has not started yet."""
+
+    destination_id: int = _refers("destination", primary_key=True)
+    job: str = Field(primary_key=True)
+    asked_at: float
+
+
+class Slot(Table, table=True):
+    """A lane's slot, or its place in the wait for one. See rules.limits.Seat."""
+
+    id: int = _key()
+    run_id: str = Field(index=True)
+    line: str
+    limits: dict[str, int] = Field(sa_type=sa.JSON)
+    granted_at: float | None = None
+    lease_id: str | None = None  # in Prefect; whoever clears it releases it
+
+
+class Outbox(Table, table=True):
+    """An event that the Prefect server has not taken yet."""
+
+    id: int = _key()
+    event: dict[str, Any] = Field(sa_type=sa.JSON)
+
+
+class Synced(SQLModel, table=True):
+    """An object that we made in Prefect, and what we last wrote to it."""
+
+    key: str = Field(primary_key=True)
+    prefect_id: str
+    body: dict[str, Any] = Field(sa_type=sa.JSON)
+
+
+_tables = SQLModel.metadata.tables
+hosts, host_keys = _tables["host"], _tables["hostkey"]
+destinations, associations = _tables["destination"], _tables["association"]
+files, transfers, history = _tables["datafile"], _tables["transfer"], _tables["history"]
+litter, records = _tables["litter"], _tables["record"]
+runs, wake_ups, slots = _tables["run"], _tables["wakeup"], _tables["slot"]
+outbox, synced = _tables["outbox"], _tables["synced"]

@@ -1,0 +1,63 @@
+"""What applying a catalogue file would change."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from rules.catalogue.file import suggest
+from rules.catalogue.specs import Catalogue, Spec
+from rules.errors import InputError
+from rules.names import slug
+
+Kind = Literal["Host", "Destination"]
+
+
+@dataclass(frozen=True)
+class Change:
+    action: Literal["add", "change", "remove"]
+    kind: Kind
+    name: str
+    fields: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.kind} {self.name}" + (f": {', '.join(self.fields)}" if self.fields else "")
+
+
+def combine(current: Catalogue, written: Catalogue, *, prune: bool) -> Catalogue:
+    """The catalogue that results, checked as a whole."""
+    kept = Catalogue() if prune else current
+    result = Catalogue.model_construct(
+        hosts=kept.hosts | written.hosts, destinations=kept.destinations | written.destinations
+    )
+    _check_slugs("Hosts", result.hosts)
+    _check_slugs("Destinations", result.destinations)
+    for name, destination in result.destinations.items():
+        for host in destination.hosts:
+            if host not in result.hosts:
+                raise InputError(f"Destination {name}: there is no Host {host}{suggest(host, result.hosts)}")
+    return result
+
+
+def compare(before: Catalogue, after: Catalogue) -> list[Change]:
+    return [
+        *_compare("Host", before.hosts, after.hosts),
+        *_compare("Destination", before.destinations, after.destinations),
+    ]
+
+
+def _check_slugs(kinds: str, named: Mapping[str, Spec]) -> None:
+    names: dict[str, str] = {}
+    for name in named:
+        if (other := names.setdefault(slug(name), name)) != name:
+            raise InputError(f"{kinds} {other} and {name} would both be {slug(name)} in Prefect; rename one")
+
+
+def _compare(kind: Kind, before: Mapping[str, Spec], after: Mapping[str, Spec]) -> Iterator[Change]:
+    for name, spec in after.items():
+        if name not in before:
+            yield Change("add", kind, name)
+            continue
+        old, new = before[name].model_dump(), spec.model_dump()
+        if fields := tuple(field for field in new if old[field] != new[field]):
+            yield Change("change", kind, name, fields)
+    yield from (Change("remove", kind, name) for name in before if name not in after)

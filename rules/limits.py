@@ -1,0 +1,94 @@
+"""Connection limits: which apply to a lane, whose turn it is, and when to make way."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from rules.catalogue.specs import DestinationSpec, HostSpec
+from rules.names import slug
+
+TURN = 3.0  # seconds that a lane keeps a contested slot while another line has none
+ALL_RETRIEVALS = "retrieval"
+
+
+class Pool(StrEnum):
+    """A Destination's two independent sets of slots."""
+
+    RETRIEVAL = "retrieval"
+    DISSEMINATION = "dissemination"
+
+
+def destination_tag(destination: str) -> str:
+    return f"destination:{slug(destination)}"
+
+
+def host_tag(host: str) -> str:
+    return f"host:{slug(host)}"
+
+
+def line_tag(destination: str, host: str) -> str:
+    """A line is one Destination's use of one Host."""
+    return f"{host_tag(host)}:{slug(destination)}"
+
+
+def lane_limits(
+    pool: Pool, name: str, destination: DestinationSpec, host_name: str, host: HostSpec, max_retrievals: int
+) -> dict[str, int]:
+    """Every tag that a lane counts against, with its limit. A negative limit is none.
+
+    Unlimited tags are counted too, so that a limit which is set later starts from the true number.
+    """
+    shared = host.options.ectrans.shared_connection_limit
+    limits = {
+        f"{destination_tag(name)}:{pool}": destination.max_connections,
+        f"shared-{host_tag(host_name)}": host.max_connections if shared else -1,
+        line_tag(name, host_name): -1 if shared else host.max_connections,
+    }
+    return limits | {ALL_RETRIEVALS: max_retrievals} if pool is Pool.RETRIEVAL else limits
+
+
+def trial_limit(line: str) -> dict[str, int]:
+    """A failing Host is tried by one lane at a time, beside any that were working before it failed."""
+    return {f"trial-{line}": 1}
+
+
+def upper_bound(limits: Mapping[str, int]) -> int | None:
+    """The most lanes that these limits allow, or None for any number."""
+    return min((limit for limit in limits.values() if limit >= 0), default=None)
+
+
+class Seat(NamedTuple):
+    """A slot that a lane holds, or a place in the wait for one."""
+
+    id: int  # in order of asking
+    line: str
+    limits: Mapping[str, int]
+    granted_at: float | None
+
+
+def next_grants(seats: Sequence[Seat]) -> set[int]:
+    """The waiting seats that may start now. The line that holds fewest goes first, then the longest wait."""
+    used = Counter(tag for seat in seats if seat.granted_at is not None for tag in seat.limits)
+    granted = set()
+    for seat in sorted((seat for seat in seats if seat.granted_at is None), key=lambda s: (used[s.line], s.id)):
+        if all(limit < 0 or used[tag] < limit for tag, limit in seat.limits.items()):
+            granted.add(seat.id)
+            used.update(seat.limits.keys())
+    return granted
+
+
+def should_make_way(mine: Seat, seats: Sequence[Seat], now: float) -> bool:
+    """Whether giving up this slot lets in a line that is short of its share.
+
+    Shares are even to within one slot. With fewer slots than lines, lines take turns.
+    """
+    held = Counter(seat.line for seat in seats if seat.granted_at is not None)
+    others = [seat for seat in seats if seat.id != mine.id]
+    let_in = next_grants(others) - next_grants(seats)
+    turn_is_over = mine.granted_at is not None and now - mine.granted_at >= TURN
+    return any(
+        held[seat.line] + 1 < held[mine.line] or (held[seat.line] == 0 and turn_is_over)
+        for seat in others
+        if seat.id in let_in
+    )

@@ -1,0 +1,49 @@
+"""Whether a listed file is new, changed or finished, from what the server says of it."""
+
+from collections.abc import Sequence
+
+from rules.entries import Entry
+from rules.units import HOUR, MINUTE
+
+SURELY_FINISHED = 5 * MINUTE
+ZONE_STEP, WIDEST_SHIFT = 15 * MINUTE, 26 * HOUR
+
+
+def same_version(known: Entry, listed: Entry) -> bool:
+    """Compare by the best evidence that both have, each fact at the coarser of its two precisions."""
+    if known.etag and listed.etag:
+        return known.etag == listed.etag
+    comparable = known.size is not None and listed.size is not None and known.exact_size == listed.exact_size
+    if comparable and known.size != listed.size:
+        return False
+    if known.time is None or listed.time is None:
+        return True
+    return known.time < listed.time + listed.precision and listed.time < known.time + known.precision
+
+
+def surely_finished(entry: Entry, now: float) -> bool:
+    """An old file needs no second look, but only an exact time can show that it is old."""
+    return entry.time is not None and entry.precision <= 1 and now - entry.time > SURELY_FINISHED
+
+
+def could_change_unseen(entry: Entry, fetched_at: float) -> bool:
+    """Fetched within its own listed minute (or second): a rewrite then would look the same in a listing."""
+    return entry.time is not None and entry.time <= fetched_at < entry.time + entry.precision
+
+
+def zone_shift(pairs: Sequence[tuple[Entry, Entry]], last_look: float, now: float) -> float:
+    """By how much a whole directory's clock has moved, given its (known, listed) files; 0 if it has not.
+
+    A feed that rewrites all its files on the hour looks alike, but its new times lie since the last look.
+    """
+    shifts = set()
+    for known, listed in pairs:
+        if known.time is None or listed.time is None or known.size != listed.size:
+            return 0
+        if last_look - listed.precision - MINUTE <= listed.time <= now + MINUTE:
+            return 0
+        shifts.add(listed.time - known.time)
+    if len(pairs) < 2 or len(shifts) > 1:
+        return 0
+    shift = shifts.pop()
+    return shift if shift % ZONE_STEP == 0 and abs(shift) <= WIDEST_SHIFT else 0

@@ -1,0 +1,270 @@
+"""Dissemination: a lane writes each file under a temporary name, has its size confirmed, and renames it."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from deployments.objects import Job
+from models import deliveries, litter, retention, store
+from models.deliveries import Claim
+from models.events import NAMED_FILES, Event, give
+from models.feeds import Feed, FeedHost
+from models.ledger import reading, writing
+from models.outcomes import Delivered, Dispatch, Duty
+from models.runs import check_owner
+from models.tables import Destination, Transfer
+from rules.errors import DamagedCopyError, FileError, HostError, InterruptError, TradewindError
+from rules.failover import Selection
+from rules.limits import Pool
+from rules.names import printable
+from tasks.agenda import Agenda, agenda_of
+from tasks.clerk import Clerk
+from tasks.connections import connect, login_for, remove_litter, sweep
+from tasks.crew import Work
+from tasks.flow_run import Log
+from tasks.lanes import Lane, Tally
+from tasks.owner import Owner
+from tasks.slots import Slot
+from transports.contract import Transport, Upload
+
+ANNOUNCE_EVERY = 5.0  # seconds of deliveries in one event
+
+
+@dataclass
+class Parcel:
+    """A claimed file, and where it is going."""
+
+    transfer: Transfer
+    copy: store.Copy
+    name: str  # as the Directory gave it
+    path: str
+    temporary: str | None
+    litter: dict[int, str]  # earlier attempts' temporary files
+    upload: Upload | None = None  # once its temporary file may have been opened
+    read_from: bool = False
+
+
+@dataclass(frozen=True)
+class Next:
+    """Asks for a lane's next file. Any answer shows that the run still owns what it has claimed."""
+
+    slot: Slot | None
+
+
+Request = Next | Delivered | Callable[[Dispatch], None]
+
+
+class Delivery(Work):
+    job, pool, verb = Job.DISSEMINATE, Pool.DISSEMINATION, "Delivered"
+
+    def __init__(self, feed: Feed, owner: Owner, log: Log) -> None:
+        super().__init__(feed, owner, log)
+        self._clerk: Clerk[Request, Parcel | None] = Clerk(self._commit, owner, log)
+        self._news, self._news_targets, self._news_since = Tally(), list[str](), 0.0
+        self._probe: threading.Thread | None = None
+        self._chores_at = 0.0
+        self._selected: int | None = None
+
+    @property
+    def unsure(self) -> bool:
+        return self._clerk.interrupted
+
+    # In the run's main thread.
+
+    def look(self, row: Destination) -> Agenda:
+        if time.monotonic() - self._chores_at > 1:
+            self._chores_at = time.monotonic()
+            retention.expire(self.feed.id)
+            if self._news.files and time.time() - self._news_since > ANNOUNCE_EVERY:
+                self._clerk.tell(self._announce)
+        with reading() as db:
+            agenda = agenda_of(db, self.pool, self.feed, row)
+            waits_end = deliveries.next_wait_ends(db, self.feed.id)
+        if waits_end is not None and waits_end <= time.time():
+            with writing() as db:
+                deliveries.end_waits(db, self.feed.id)
+                agenda = agenda_of(db, self.pool, self.feed, row)
+        if agenda.due and self._follow_selection(Selection(**row.selection)):
+            return Agenda(next_at=time.time())
+        return agenda
+
+    def _follow_selection(self, selection: Selection) -> bool:
+        """Say which Host is selected, and probe the primary when it is time. True if that just ended."""
+        feed = self.feed
+        if (selected := selection.host(feed.recipients)) != self._selected:
+            self.log.info("Delivering to %s.", feed.hosts[selected].name)
+            if self._selected is None:
+                threading.Thread(target=_read_logins, args=[feed], daemon=True).start()
+            self._selected = selected
+        if selection.probe_at is None or selection.probe_at > time.time() or (self._probe and self._probe.is_alive()):
+            return False
+        self._probe = threading.Thread(target=self._probe_primary, args=[feed, selection.turn], daemon=True)
+        self._probe.start()
+        self._probe.join(2)  # a primary that is well answers sooner, and then gets the waiting files
+        return not self._probe.is_alive()
+
+    def _probe_primary(self, feed: Feed, turn: int) -> None:
+        well = False
+        with suppress(HostError), closing(connect(feed.hosts[next(iter(feed.recipients))])):
+            well = True
+        with suppress(InterruptError):
+            self._clerk.ask(lambda dispatch: dispatch.probed(turn, well=well))
+
+    def finish(self) -> None:
+        with suppress(InterruptError):
+            self._clerk.ask(self._announce)
+        if self.owner.stop_reason and self._selected in self.feed.hosts:
+            # Interrupted files leave nothing behind, if the Host answers at once. Housekeeping tries later too.
+            sweeper = threading.Thread(target=sweep, args=[self.feed.hosts[self._selected]], daemon=True)
+            sweeper.start()
+            sweeper.join(2)
+
+    # In a lane's thread.
+
+    def serve(self, lane: Lane, slot: Slot) -> None:
+        try:
+            # Connected before anything is claimed, so that a dead Host costs no file an attempt.
+            lane.transport()
+            with reading() as db:
+                left = litter.on_host(db, lane.host.id)
+            if left:
+                lane.attempt(partial(remove_litter, paths=left))
+        except HostError as error:
+            lane.check_interrupt()
+            self._host_failed(lane, error, partial(Dispatch.host_failed, duty=slot.duty, error=str(error)))
+            return
+        parcel = None
+        while parcel := parcel or lane.await_file(slot, lambda: self._clerk.ask(Next(slot))):
+            parcel = self._deliver(lane, slot, parcel)
+        self._clerk.ask(Next(None))
+
+    def _deliver(self, lane: Lane, slot: Slot, parcel: Parcel) -> Parcel | None:
+        """Send one file. Returns the next, which is claimed just before this one is renamed."""
+        transfer, duty, upcoming = parcel.transfer, slot.duty, None
+        try:
+            try:
+                verified = lane.attempt(lambda transport: transport.stage(self._prepare(lane, transport, parcel)))
+                # The answer comes after the last file's DONE is committed, so a crash repeats only this one.
+                upcoming = self._clerk.ask(Next(slot if lane.may_go_on(slot) else None))
+                transport = lane.transport()
+                assert parcel.upload
+                transport.publish(parcel.upload, self._prepare(lane, transport, upcoming) if upcoming else None)
+            except FileError as error:
+                self._remove_temporary(lane, parcel)
+                self.warn(f"{duty.host.name} refused {transfer.target}: {error}")
+                self._clerk.tell(partial(Dispatch.refused, transfer=transfer, duty=duty, error=str(error)))
+            else:
+                self._clerk.tell(Delivered(transfer, duty, parcel.name, verified, parcel.copy.size))
+            return upcoming
+        except (HostError, DamagedCopyError, InterruptError) as error:
+            slot.wanted_back = True
+            if upcoming:
+                self._clerk.tell(partial(Dispatch.untried, transfer=upcoming.transfer))
+            self._give_up(lane, parcel, duty, error)
+            return None
+
+    def _prepare(self, lane: Lane, transport: Transport, parcel: Parcel) -> Upload:
+        """Clear the way for an attempt. After a reconnect, it is read from the start again."""
+        if parcel.upload is None or parcel.read_from:
+            remove_litter(transport, parcel.litter)
+            reader = store.Reader(parcel.copy)
+
+            def read(size: int) -> bytes:
+                lane.check_interrupt()
+                parcel.read_from = True
+                return reader.read(size)
+
+            parcel.upload, parcel.read_from = (
+                Upload(parcel.path, parcel.temporary, parcel.copy.size, read),
+                False,
+            )
+        return parcel.upload
+
+    def _remove_temporary(self, lane: Lane, parcel: Parcel) -> None:
+        if parcel.temporary:
+            with suppress(FileError):
+                lane.transport().remove(parcel.temporary)
+
+    def _give_up(self, lane: Lane, parcel: Parcel, duty: Duty, error: TradewindError) -> None:
+        transfer = parcel.transfer
+        lane.cut()
+        if reason := self.owner.stop_reason:
+            self._clerk.ask(partial(Dispatch.interrupted, transfer=transfer, reason=reason))
+        elif isinstance(error, DamagedCopyError):
+            self.log.error("%s", printable(f"{transfer.target} has failed: {error}"))
+            self._clerk.ask(partial(Dispatch.failed, transfer=transfer, error=str(error), littered=True))
+            sweep(lane.host)
+        else:
+            self._host_failed(lane, error, partial(Dispatch.cut, transfer=transfer, duty=duty, error=str(error)))
+
+    def _host_failed(self, lane: Lane, error: TradewindError, record: Callable[[Dispatch], None]) -> None:
+        lane.cut()
+        self.log.warning("%s", printable(f"{lane.host.name} failed: {error}"))
+        self._clerk.ask(record)
+
+    # In the clerk's thread.
+
+    def _commit(self, requests: Sequence[Request]) -> list[Parcel | None]:
+        done = [request for request in requests if isinstance(request, Delivered)]
+        asking: dict[Duty, list[int]] = {}
+        answers: list[Parcel | None] = [None] * len(requests)
+        with writing() as db:
+            dispatch = Dispatch(db, self.feed, self.owner.id)
+            check_owner(db, self.owner.id)
+            if done:
+                dispatch.delivered(done)
+            for request in requests:
+                if callable(request):
+                    request(dispatch)
+            for index, request in enumerate(requests):
+                if isinstance(request, Next) and request.slot:
+                    if dispatch.stands(request.slot.duty):
+                        asking.setdefault(request.slot.duty, []).append(index)
+                    else:
+                        request.slot.wanted_back = True
+            for duty, indexes in asking.items():
+                claims = deliveries.claim(db, duty.feed, duty.host, duty.via, self.owner.id, len(indexes))
+                for index, claim in zip(indexes, claims, strict=False):
+                    answers[index] = self._address(db, duty.host, claim)
+        for each in done:
+            self._count(each)
+        return answers
+
+    def _address(self, db: Connection, host: FeedHost, claim: Claim) -> Parcel | None:
+        transfer, address = claim.transfer, host.spec.address
+        name = host.spec.template.resolve(transfer.target)
+        path = address.locate(name)
+        directory = path[: path.rfind("/") + 1]
+        temporary = f"{directory}.tradewind-{secrets.token_hex(8)}.tmp" if host.spec.method.use_temporary_name else None
+        if not deliveries.reserve(db, self.owner.id, transfer.id, address.place(path), temporary):
+            return None
+        left = litter.on_host(db, host.id, transfer.id) if transfer.requeues else {}
+        return Parcel(transfer, claim.copy, name, path, temporary, left)
+
+    def _count(self, delivered: Delivered) -> None:
+        if not self._news.files:
+            self._news_since = time.time()
+        self.tally.add(delivered.size)
+        self._news.add(delivered.size)
+        if len(self._news_targets) < NAMED_FILES:
+            self._news_targets.append(delivered.transfer.target)
+
+    def _announce(self, dispatch: Dispatch) -> None:
+        news, targets = self._news, self._news_targets
+        self._news, self._news_targets = Tally(), []
+        if news.files:
+            details = {"count": news.files, "bytes": news.bytes, "targets": targets}
+            give(dispatch.db, Event.DELIVERED, self.feed.name, f"{news} delivered", **details)
+
+
+def _read_logins(feed: Feed) -> None:
+    """Read the fallbacks' credentials ahead of need: the Prefect server may be away by then."""
+    for host_id in list(feed.recipients)[1:]:
+        with suppress(HostError):
+            login_for(feed.hosts[host_id])

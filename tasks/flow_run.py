@@ -1,0 +1,52 @@
+"""What every flow does around its work."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+from prefect import runtime
+from prefect.utilities.annotations import quote
+
+from deployments.signals import STOP
+from models import runs
+from models.feeds import Feed, find_feed
+from models.ledger import reading
+from tasks.owner import Owner
+
+Log = logging.Logger | logging.LoggerAdapter[logging.Logger]
+T = TypeVar("T")
+
+
+def as_is(argument: T) -> T:
+    """Hands a task the object itself, which Prefect would otherwise search and copy."""
+    return cast(T, quote(argument))
+
+
+def open_feed(destination: str) -> Feed:
+    """Load a Destination, and take back what its dead runs held."""
+    with reading() as db:
+        feed = find_feed(db, destination)
+    runs.reclaim(feed.id)
+    return feed
+
+
+@contextmanager
+def owning(job: str, feed: Feed | None = None) -> Iterator[Owner]:
+    """Enter this flow run in the ledger. Cancelling it asks the work to stop, instead of raising in its midst."""
+    with Owner(job, feed, runtime.flow_run.id) as owner, on_signal(STOP, owner.cancel):
+        yield owner
+
+
+@contextmanager
+def on_signal(number: int, react: Callable[[], Any]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # only that thread gets signals
+        yield
+        return
+    previous = signal.signal(number, lambda *_: react())
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)

@@ -1,0 +1,93 @@
+"""The chores that keep an installation going, whatever has gone wrong."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from deployments import flow_runs, leases, objects
+from deployments.outbox import send_events
+from deployments.wake import forget_wake_ups
+from models import intake, litter, retention, retrievals, runs
+from models.feeds import Feed, destination_row, load_feeds, load_host
+from models.ledger import reading, writing
+from models.settings import settings
+from rules.errors import StoreFullError
+from rules.units import DAY, MINUTE
+from tasks.agenda import wake_waiting
+from tasks.connections import sweep
+
+# How long a flow run may be in a state without being in the ledger. A pending one may be waiting for room on a Mover.
+UNREGISTERED = {"PENDING": 15 * MINUTE, "RUNNING": MINUTE, "CANCELLING": MINUTE}
+LITTER_KEPT = 7 * DAY
+
+
+def reclaim() -> int:
+    """Take back dead runs' files and slots, and start runs in their place. Returns how many there were."""
+    dead = runs.reclaim()
+    leases.release_owed()
+    with reading() as db:
+        feeds = load_feeds(db, {run.destination_id for run in dead if run.destination_id})
+    wake_waiting(feeds, lost_after=0)
+    return len(dead)
+
+
+def end_zombies(*, mover_is_new: bool = False) -> int:
+    """End flow runs whose process is gone. Those of a Mover that has only just started all are."""
+
+    def overdue(run: dict[str, object]) -> bool:
+        labels = run["labels"]
+        ours = isinstance(labels, dict) and labels.get("prefect.worker.name") in (None, settings().mover_name)
+        return (mover_is_new and ours) or flow_runs.seconds_in_state(run) > UNREGISTERED[str(run["state_type"])]
+
+    with reading() as db:
+        alive = {run.flow_run_id for run in runs.all_runs(db)}
+    candidates = [run for run in flow_runs.runs_in_pool(flow_runs.UNDER_WAY) if overdue(run)]
+    with reading() as db:
+        alive |= {run.flow_run_id for run in runs.all_runs(db)}
+    return flow_runs.end_zombies(candidates, alive)
+
+
+def free_leaked_slots(feeds: list[Feed]) -> int:
+    return leases.free_leaked({name.removeprefix(leases.limit_name("")) for name in objects.limits(feeds)})
+
+
+def rest_hostless(feeds: list[Feed]) -> None:
+    """A delivery that fails after its Destination lost its last Host has to rest with the others."""
+    for feed in feeds:
+        if not feed.disseminates:
+            with writing() as db:
+                if destination_row(db, feed.id, lock=True).revision == feed.revision:
+                    intake.follow_hosts(db, feed)
+
+
+def end_full_stores(feeds: list[Feed]) -> None:
+    """A refused submission starts an incident, and no retrieval may be there to see it end."""
+    for feed in feeds:
+        with reading() as db:
+            full = destination_row(db, feed.id).full_since is not None
+            retrieving = full and any(retrievals.head(db, feed, id, 1) for id in feed.sources)
+        if full and not retrieving:
+            with suppress(StoreFullError):
+                retention.make_room(feed, 1)
+
+
+def sweep_litter() -> None:
+    """Lanes clear the Hosts that they use. This clears the others, such as a primary that was given up on."""
+    with writing() as db:
+        litter.give_up(db, time.time() - LITTER_KEPT)
+        hosts = [load_host(db, id) for id in litter.littered_hosts(db, time.time() - 10)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(sweep, [host for host in hosts if host.spec.enabled]))
+
+
+def recover() -> None:
+    """Put right what a stop or a crash left, before a Mover starts."""
+    runs.reclaim()
+    with writing() as db:
+        forget_wake_ups(db)
+        feeds = load_feeds(db)
+    free_leaked_slots(feeds)
+    end_zombies(mover_is_new=True)
+    flow_runs.collapse_missed_polls()
+    wake_waiting(feeds, lost_after=0)
+    send_events()

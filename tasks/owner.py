@@ -1,0 +1,93 @@
+"""This process as a run in the ledger: it owns transfers and slots for as long as its heart beats."""
+
+import fcntl
+import secrets
+import threading
+import time
+from contextlib import suppress
+from typing import Self
+
+from deployments import leases
+from deployments.outbox import send_events
+from deployments.wake import forget_wake_up
+from models import runs
+from models.feeds import Feed, destination_row
+from models.ledger import writing
+from models.settings import settings
+from models.tables import Run
+from models.tables import runs as table
+from rules.errors import TradewindError
+
+
+class Owner:
+    """Whatever it still owns when the block ends is put back, as it would be after a crash."""
+
+    def __init__(self, job: str, feed: Feed | None = None, flow_run_id: str | None = None) -> None:
+        now = time.time()
+        self.id = secrets.token_hex(8)
+        self.started_at = now
+        self.stop_reason: str | None = None  # once set, work is interrupted and none is started
+        self.cancelled = False
+        self.failure: Exception | None = None
+        self.redundant = False  # another run on this Mover already does this job
+        self._run = Run(
+            id=self.id,
+            job=job,
+            destination_id=feed.id if feed else None,
+            flow_run_id=flow_run_id,
+            mover=settings().mover_name,
+            started_at=now,
+            heartbeat_at=now,
+        )
+        self._ended = threading.Event()
+
+    def __enter__(self) -> Self:
+        self._lock = runs.lock_path(self.id).open("w")
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        with writing() as db:
+            if (destination_id := self._run.destination_id) is not None:
+                destination_row(db, destination_id, lock=True)
+                others = runs.working_runs(db, destination_id, self._run.job)
+                self.redundant = any(other.mover == self._run.mover for other in others)
+                forget_wake_up(db, self._run.job, destination_id)
+            db.execute(table.insert(), self._run.model_dump() | {"closing": self.redundant})
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        with self._lock:
+            runs.take_back(self._run, self.stop_reason or "its run ended")
+        with suppress(TradewindError):
+            leases.release_owed()
+            send_events()
+
+    def cancel(self) -> None:
+        """Safe in a signal handler."""
+        self.cancelled = True
+        self.stop("its run was cancelled")
+
+    def stop(self, reason: str) -> None:
+        self.stop_reason = self.stop_reason or reason
+
+    def fail(self, error: Exception) -> None:
+        """Stop because a thread of the run met an error that it can't deal with."""
+        self.failure = self.failure or error
+        self.stop(str(error))
+
+    def close(self) -> None:
+        """Take no new work. Whoever brings some from now on wakes another run."""
+        with writing() as db:
+            db.execute(table.update().where(table.c.id == self.id).values(closing=True))
+
+    def _beat(self) -> None:
+        beat = table.update().where(table.c.id == self.id, ~table.c.dead)
+        last = time.monotonic()
+        while not self._ended.wait(1):
+            with suppress(TradewindError):
+                if time.monotonic() - last >= runs.HEARTBEAT:
+                    with writing() as db:
+                        if not db.execute(beat, {"heartbeat_at": time.time()}).rowcount:
+                            self.stop(runs.TAKEN_OVER)
+                    last = time.monotonic()
+                send_events()

@@ -1,0 +1,27 @@
+"""Asking for discovery. The request is in the ledger, so it outlives a run that is lost."""
+
+import time
+
+from deployments.objects import Job
+from deployments.wake import start_run
+from models.feeds import Feed, FeedHost, update_line
+from models.ledger import writing
+from rules.catalogue.file import suggest
+from rules.errors import InputError
+
+
+def sources_named(feed: Feed, host: str | None) -> list[FeedHost]:
+    """One of a Destination's Acquisition Hosts in use, or all of them."""
+    if host is None:
+        return list(feed.sources.values())
+    if found := [each for each in feed.sources.values() if each.name.lower() == host.lower()]:
+        return found
+    names = [each.name for each in feed.sources.values()]
+    raise InputError(f"{feed.name} has no enabled Acquisition Host {host}{suggest(host, names)}")
+
+
+def request_discovery(feed: Feed, host: str | None) -> None:
+    with writing() as db:
+        for source in sources_named(feed, host):
+            update_line(db, feed.id, source.id, discovery_requested_at=time.time())
+    start_run(Job.DISCOVER, feed.name, {"host": host})

@@ -1,0 +1,49 @@
+"""The `tradewind` command."""
+
+import os
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from rules.errors import TradewindError
+from rules.names import printable
+
+_GROUPS = {
+    "Running": {"service": ["up", "demo", "env"]},
+    "Configuring": {"catalogue": ["apply", "export", "trust"], "credentials": ["credentials"]},
+    "Moving files": {"files": ["submit", "discover", "wait"], "control": ["hold", "stop", "release"]},
+    "Looking": {"reports": ["status", "transfers", "history"]},
+}
+
+app = App(
+    name="tradewind",
+    help="Round-the-clock file feeds on Prefect.",
+    version=lambda: version("tradewind"),
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_none",
+)
+for order, (title, modules) in enumerate(_GROUPS.items()):
+    group = Group(title, sort_key=order)
+    for module, commands in modules.items():
+        for command in commands:
+            app.command(f"tradewind.cli.{module}:{command}", name=command, group=group)
+
+
+def main() -> None:
+    try:
+        app(exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except CycloptsError as error:
+        _fail(" ".join(str(error).split()), 2)
+    except TradewindError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(cause: str, status: int = 1) -> None:
+    print(f"Error: {printable(cause)}", file=sys.stderr)
+    sys.exit(status)

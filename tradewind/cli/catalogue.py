@@ -1,0 +1,73 @@
+"""Commands on Hosts and Destinations."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from rules.catalogue.file import LARGEST_FILE, read_catalogue, write_catalogue
+from rules.errors import InputError
+from rules.units import counted
+from tasks import actions
+from tradewind.cli.output import Json, print_json, say, spinner, warn
+
+
+def apply(
+    file: Annotated[Path, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    dry_run: bool = False,
+    prune: bool = False,
+    json: Json = False,
+) -> None:
+    """Check a catalogue file, and make the Hosts and Destinations that it names match it.
+
+    Parameters
+    ----------
+    file
+        The catalogue, in YAML; `-` reads standard input.
+    dry_run
+        Show the changes, and make none.
+    prune
+        Also remove the Hosts and Destinations that the file doesn't name.
+    """
+    with sys.stdin.buffer if str(file) == "-" else file.open("rb") as source:
+        content = source.read(LARGEST_FILE + 1)
+    try:
+        with spinner("Applying"):
+            result = actions.apply(read_catalogue(content), prune=prune, dry_run=dry_run)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error
+    if json:
+        print_json([asdict(change) for change in result.changes])
+    else:
+        for change in result.changes:
+            say(str(change))
+        count = counted(len(result.changes), "change")
+        say("No changes." if not result.changes else f"Would make {count}." if dry_run else f"Made {count}.")
+    warn(result.warnings)
+
+
+def export(*, json: Json = False) -> None:
+    """Print the catalogue as YAML that `apply` takes. It holds no secrets."""
+    if json:
+        print_json(actions.export().written())
+    else:
+        print(write_catalogue(actions.export()), end="")
+
+
+def trust(host: str, fingerprint: str, /) -> None:
+    """Accept a new SSH host key, once the server's owner has confirmed it.
+
+    Parameters
+    ----------
+    host
+        The Host's name.
+    fingerprint
+        The new key, as the error message or `ssh-keygen -l` prints it.
+    """
+    result = actions.trust(host, fingerprint)
+    say(f"The key of {host} is now {fingerprint}.")
+    warn(result.warnings)

@@ -1,0 +1,73 @@
+"""Commands on credential blocks."""
+
+import getpass
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from cyclopts import App
+
+from deployments.credentials import Kind
+from rules.errors import InputError
+from tasks import actions
+from tradewind.cli.output import say, warn
+
+credentials = App(name="credentials", help="Keep passwords and keys in Prefect blocks.")
+
+
+@credentials.command(name="set")
+def set_credentials(
+    name: str,
+    /,
+    *,
+    password_stdin: bool = False,
+    private_key: Path | None = None,
+    kind: Kind = "login",
+    from_json: Path | None = None,
+) -> None:
+    """Save a block, replacing any of that name and kind.
+
+    Parameters
+    ----------
+    name
+        What a Host's `credentials` field says.
+    password_stdin
+        Read the password, or the key's passphrase, from standard input.
+    private_key
+        An SSH private key file.
+    kind
+        The kind of block, for `--from-json`.
+    from_json
+        A file with the block's fields. For `gcp`, a service account's key file does too.
+    """
+    if kind != "login" and (password_stdin or private_key or not from_json):
+        raise InputError(f"--kind {kind} takes --from-json, and no password or key")
+    fields = _read_fields(from_json) if from_json else {}
+    if kind == "gcp" and "type" in fields:
+        fields = {"service_account_info": fields}
+    if kind == "gcp" and not (fields.get("service_account_info") or fields.get("service_account_file")):
+        raise InputError(f"{from_json} names no service account")
+    if private_key:
+        fields["private_key"] = private_key.read_text(encoding="utf-8-sig", errors="replace")
+        if "PRIVATE KEY-----" not in fields["private_key"]:
+            raise InputError(f"{private_key} is not a private key in OpenSSH or PEM form")
+    if password_stdin:
+        fields["password"] = getpass.getpass() if sys.stdin.isatty() else sys.stdin.read().rstrip("\r\n")
+        if not fields["password"]:
+            raise InputError("standard input held no password")
+    if not fields and not from_json:
+        raise InputError("give --password-stdin, --private-key FILE or --from-json FILE")
+    result = actions.set_credentials(kind, name, fields)
+    say(f"Saved {name}.")
+    warn(result.warnings)
+
+
+def _read_fields(path: Path) -> dict[str, Any]:
+    try:
+        fields = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise InputError(f"{path} must hold one JSON object")
+    return fields

@@ -1,0 +1,152 @@
+"""Commands that bring files in, and wait for them to go out."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+from models.intake import Outcome, Terms
+from rules.errors import InputError, TradewindError
+from rules.units import counted, format_size, format_time, parse_period, parse_time
+from tasks import actions, rehearsal, submission, waiting
+from tradewind.cli.output import (
+    Destination,
+    Json,
+    bytes_progress,
+    print_json,
+    print_json_list,
+    print_table,
+    say,
+    spinner,
+    warn,
+)
+
+
+def submit(
+    destination: Destination,
+    /,
+    *paths: Path,
+    target: str | None = None,
+    priority: int | None = None,
+    at: str | None = None,
+    delay: str | None = None,
+    lifetime: str | None = None,
+    metadata: str = "",
+    standby: bool = False,
+    force: bool = False,
+    wait: bool = False,
+    json: Json = False,
+) -> None:
+    """Queue files or directory trees. When it returns, they are safe in the store.
+
+    Parameters
+    ----------
+    paths
+        Files, and directories whose files keep their paths within them.
+    target
+        The name to deliver one file under, or the directory to put several in.
+    priority
+        From 0, which goes first, to 99, the default.
+    at
+        Deliver no sooner than this time, such as 2027-01-31T06:00. UTC unless it carries a zone.
+    delay
+        Deliver this much later, such as 90s.
+    lifetime
+        Fail the file if it isn't delivered within this long of its time, such as 6h.
+    metadata
+        Labels, as k=v,k=v.
+    standby
+        Store the files, and hold them back from delivery.
+    force
+        Deliver even bytes that were already sent under that target.
+    wait
+        Return only when the files have been delivered, or have failed.
+    """
+    if not paths:
+        raise InputError("name the files or directories to submit")
+    if priority is not None and not 0 <= priority <= 99:
+        raise InputError("a priority is from 0 to 99")
+    scheduled_at = (parse_time(at) if at else time.time()) + parse_period(delay or 0) if at or delay else None
+    labels = dict(pair.partition("=")[::2] for pair in metadata.split(",") if pair)
+    terms = Terms(priority, scheduled_at, parse_period(lifetime) if lifetime else None, standby, labels, force)
+    sources = submission.find_sources(paths, target)
+    with bytes_progress("Storing", sum(source.size for source in sources)) as advance:
+        result = submission.submit(destination, sources, terms, advance)
+    if json:
+        print_json_list(receipt._asdict() for receipt in result.receipts)
+    else:
+        _describe(Counter(receipt.outcome for receipt in result.receipts), scheduled_at)
+    warn(result.warnings)
+    _fail_on(result.refused, "could not be queued")
+    if wait:
+        with spinner("Delivering") as show:
+            _fail_on(waiting.for_transfers([receipt.id for receipt in result.receipts], show), "not delivered")
+
+
+def _describe(outcomes: Counter[Outcome], scheduled_at: float | None) -> None:
+    when = f", scheduled for {format_time(scheduled_at)}" if scheduled_at else ""
+    if count := outcomes[Outcome.QUEUED]:
+        say(f"Queued {counted(count, 'file')}{when}.")
+    if count := outcomes[Outcome.UPDATED]:
+        say(f"Already queued: {counted(count, 'file')}, now updated with the new time or priority{when}.")
+    if count := outcomes[Outcome.UNCHANGED]:
+        say(f"Already queued or delivered: {counted(count, 'file')}, unchanged; --force sends them again.")
+
+
+def _fail_on(causes: list[str], what: str) -> None:
+    if causes:
+        raise TradewindError(f"{counted(len(causes), 'file')} {what}: {'; '.join(causes[:5])}")
+
+
+def discover(
+    destination: Destination,
+    /,
+    *,
+    host: str | None = None,
+    dry_run: bool = False,
+    mark_seen: bool = False,
+    json: Json = False,
+) -> None:
+    """Ask for discovery now.
+
+    Parameters
+    ----------
+    host
+        One Acquisition Host, instead of all.
+    dry_run
+        List each entry with its verdict and reason, and queue nothing.
+    mark_seen
+        Record what is there now as done, without fetching it.
+    """
+    if dry_run:
+        with spinner("Listing"):
+            entries, warnings = rehearsal.dry_run(actions.feed_named(destination), host)
+        if json:
+            print_json_list(entries)
+        else:
+            rows = (
+                [e["path"], e["size"], e["time"], "yes" if e["selected"] else "no", e["target"], e["reason"]]
+                for e in entries
+            )
+            print_table(["path", "size", "time", "selected", "target", "reason"], rows, numbers=["size"])
+            sizes = [entry["size"] or 0 for entry in entries if entry["selected"]]
+            say(f"Would take {counted(len(sizes), 'file')} ({format_size(sum(sizes))}) of {len(entries):,} listed.")
+        warn(warnings)
+    elif mark_seen:
+        count = rehearsal.mark_seen(actions.feed_named(destination), host)
+        print_json({"marked": count}) if json else say(f"Marked {counted(count, 'file')} as seen.")
+    else:
+        result = actions.discover(destination, host)
+        print_json({"requested": True}) if json else say(f"Discovery requested for {destination}.")
+        warn(result.warnings)
+
+
+def wait(destination: Destination, /, *, timeout: str = "60s") -> None:
+    """Return when nothing of a Destination is requested, being discovered, retrieved, due or running.
+
+    Parameters
+    ----------
+    timeout
+        Give up after this long, such as 10m. 60s by default.
+    """
+    with spinner("Waiting") as show:
+        warn(waiting.for_destination(destination, parse_period(timeout), show))

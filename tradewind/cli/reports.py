@@ -1,0 +1,118 @@
+"""Commands that show Destinations and their queues."""
+
+import sqlalchemy as sa
+
+from models import reports
+from models.feeds import find_feed, load_feeds
+from models.ledger import reading
+from models.reports import Record
+from rules.errors import InputError
+from rules.units import counted, format_size
+from tradewind.cli.output import Destination, Json, print_json, print_json_list, print_table, say, warn
+
+PAGE = 100
+
+
+def status(destination: str | None = None, /, *, monitored: bool = False, json: Json = False) -> None:
+    """Show all Destinations, or one with its Hosts, limits and activity.
+
+    Parameters
+    ----------
+    destination
+        The Destination's name.
+    monitored
+        Leave out Destinations that have `show_in_monitor: false`.
+    """
+    with reading() as db:
+        if destination:
+            detail = reports.detail(db, find_feed(db, destination))
+            print_json(detail) if json else _print_detail(detail)
+            return
+        records = [reports.summary(db, feed) for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
+    if json:
+        print_json_list(records)
+    elif not records:
+        say("There are no Destinations. `tradewind apply FILE` adds them.")
+    else:
+        rows = (
+            [r["name"], r["type"], r["status"], r["queued"], r["last_transfer"], "; ".join(r["problems"][:1])]
+            for r in records
+        )
+        print_table(["destination", "type", "status", "queued", "last transfer", "problem"], rows, ["queued"])
+
+
+def _print_detail(detail: Record) -> None:
+    counts = ", ".join(f"{count:,} {status}" for status, count in sorted(detail["transfers"].items())) or "none"
+    most = detail["max_connections"]
+    say(f"{detail['name']} ({detail['type']}) is {detail['status']}")
+    say(f"  Transfers:     {counts}")
+    say(f"  Last transfer: {detail['last_transfer'] or 'never'}")
+    say(f"  Stored:        {format_size(detail['stored'])}")
+    say(f"  At once:       {'no limit' if most < 0 else f'{most} retrieving and {most} delivering'}")
+    if detail["paused_until"]:
+        say(f"  Next try:      {detail['paused_until']}")
+    for problem in detail["problems"]:
+        say(f"  Problem:       {problem}")
+    if detail["hosts"]:
+        print()
+        rows = ([h["name"], h["type"], h["priority"], h["url"], _limit(h), _activity(h)] for h in detail["hosts"])
+        print_table(["host", "type", "priority", "url", "limit", "activity"], rows, ["priority"])
+
+
+def _limit(host: Record) -> str:
+    bound = "none" if host["upper_bound"] is None else str(host["upper_bound"])
+    return (
+        f"{bound} (of {host['max_connections']} shared)" if host["shared"] and host["max_connections"] >= 0 else bound
+    )
+
+
+def _activity(host: Record) -> str:
+    last = host["last_discovery"]
+    parts = {
+        "disabled": not host["enabled"],
+        "selected": host["selected"],
+        f"{host['active']} {'retrieving' if host['type'] == 'acquisition' else 'active'}": host["active"],
+        counted(host["failures"], "failure"): host["failures"],
+        f"down since {host['down_since']}": host["down_since"],
+        "discovering": host["discovering"],
+        f"listed {last['listed']:,} and queued {last['queued']:,} at {last['at']}" if last else "": last,
+    }
+    return ", ".join(text for text, shown in parts.items() if shown)
+
+
+def transfers(destination: Destination, /, *, limit: int | None = None, json: Json = False) -> None:
+    """Show a Destination's transfers, in order of arrival.
+
+    Parameters
+    ----------
+    limit
+        Show only the latest so many; 0 shows all. By default 100, or all with `--json`.
+    """
+    if limit is not None and limit < 0:
+        raise InputError("--limit can't be negative")
+    with reading() as db:
+        feed = find_feed(db, destination)
+        if json:
+            print_json_list(reports.transfer_records(db, feed, sa.true(), limit))
+            return
+        records = list(reports.transfer_records(db, feed, sa.true(), PAGE if limit is None else limit))
+    columns = ["id", "target", "status", "host", "size", "priority", "scheduled", "error"]
+    rows = ([r[name] if name != "error" else r[name] or "" for name in columns] for r in records)
+    print_table(columns, rows, ["id", "size", "priority"])
+    if limit is None and len(records) == PAGE:
+        warn([f"these are the latest {PAGE}; --limit 0 shows all"])
+
+
+def history(transfer: int, /, *, json: Json = False) -> None:
+    """Show everything that has happened to one transfer.
+
+    Parameters
+    ----------
+    transfer
+        Its id, as `transfers` shows it.
+    """
+    with reading() as db:
+        records = reports.history_of(db, transfer)
+    if not records:
+        raise InputError(f"there is no transfer {transfer}")
+    print_json_list(records) if json else print_table(["at", "status", "note"], (list(r.values()) for r in records))

@@ -1,0 +1,41 @@
+"""Commands that run an installation."""
+
+import shlex
+
+from deployments.environment import client_variables
+from models.settings import settings
+from tradewind.cli.output import say
+
+
+def up() -> None:
+    """Run the Prefect server and a Mover in the foreground, until SIGINT or SIGTERM."""
+    from tradewind.launcher import running
+
+    config = settings()
+    say(f"Starting in {config.home}")
+    with running(say) as stopping:
+        login = "; `tradewind env` shows its password" if config.api_auth else ""
+        say(f"Ready. The Prefect UI is at {config.api_url.removesuffix('/api')}{login}.")
+        stopping.wait()
+        say("Stopping.")
+
+
+def demo(*, once: bool = False) -> None:
+    """Forward a sample feed between local SFTP servers, losing the primary half-way.
+
+    It runs in a new temporary directory, and touches no other installation.
+
+    Parameters
+    ----------
+    once
+        Exit when every byte is verified, instead of running on.
+    """
+    from tradewind.demo.story import tell
+
+    tell(say, once=once)
+
+
+def env() -> None:
+    """Print `export` lines that point the Prefect CLI at this installation."""
+    for name, value in client_variables().items():
+        print(f"export {name}={shlex.quote(value)}")

@@ -1,0 +1,159 @@
+"""`tradewind up`: the Prefect server and a Mover, kept running."""
+
+import fcntl
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from logging.handlers import RotatingFileHandler
+from typing import IO
+
+from deployments.environment import own_variables, server_variables
+from models.feeds import load_feeds
+from models.ledger import reading
+from models.settings import settings
+from rules.errors import InputError, TradewindError, UnavailableError
+from tasks.agenda import wake_waiting
+from tradewind.service import READY, wait_for_server
+
+STOPPING = 15.0  # seconds that a service gets before it is killed
+RESTART_PAUSE = 1.0
+
+MOVER_TUNING = {
+    "PREFECT_WORKER_QUERY_SECONDS": "0.25",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",  # the rest of a run's log is in Prefect
+}
+
+
+class Service:
+    """A child process in a group of its own, so that Ctrl-C reaches us alone and we stop it in order."""
+
+    def __init__(self, role: str, title: str, variables: dict[str, str]) -> None:
+        self.role, self.title, self._variables = role, title, variables
+        self.log_path = settings().directory("logs") / f"{role}.log"
+        self._log = RotatingFileHandler(self.log_path, maxBytes=20 << 20, backupCount=3)
+        self.ready = threading.Event()
+        self._last_line = ""
+        self._start()
+
+    def _start(self) -> None:
+        # -P and the home as its directory: a `flows/` or `tasks/` where the operator stands must not be imported.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tradewind.service", self.role],
+            cwd=settings().home,
+            env=os.environ | self._variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="backslashreplace",
+            start_new_session=True,
+        )
+        self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
+        self._reader.start()
+
+    def _read(self, output: IO[str]) -> None:
+        with output:
+            for line in map(str.rstrip, output):
+                self._log.handle(logging.makeLogRecord({"msg": line}))
+                self._last_line = line or self._last_line
+                if line == READY:
+                    self.ready.set()
+
+    def cause_of_death(self) -> str | None:
+        if (code := self._process.poll()) is None:
+            return None
+        self.stop()
+        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"stopped: {self._last_line}"
+        return f"{self.title} {cause} (its log is {self.log_path})"
+
+    def restart(self) -> None:
+        time.sleep(RESTART_PAUSE)
+        self._start()
+
+    def stop(self) -> None:
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(STOPPING)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._reader.join(2)
+        if self._process.stdin:
+            self._process.stdin.close()
+
+
+@contextmanager
+def running(say: Callable[[str], object]) -> Iterator[threading.Event]:
+    """Start the services and restart any that dies, until the block ends.
+
+    The event is set by SIGINT, SIGTERM or SIGHUP. One that comes before they are ready ends the program.
+    """
+    config, stopping = settings(), threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda *_: stopping.set())
+    with ExitStack() as stack:
+        _claim_home(stack.enter_context((config.directory("runs").parent / "up.lock").open("w")))
+        with reading():  # a ledger that can't be opened is reported here, in one line
+            pass
+        services = []
+        if config.embeds_prefect:
+            if not port_is_free(config.prefect_port):
+                raise InputError(f"port {config.prefect_port} is in use; set TRADEWIND_PREFECT_PORT to another")
+            services.append(Service("server", "The Prefect server", server_variables()))
+            stack.callback(services[-1].stop)
+        tuning = {name: os.environ.get(name, value) for name, value in MOVER_TUNING.items()}
+        services.append(mover := Service("mover", "The Mover", tuning | own_variables()))
+        stack.callback(mover.stop)
+        while not mover.ready.wait(0.1):
+            if stopping.is_set():
+                raise SystemExit
+            for service in services:
+                if cause := service.cause_of_death():
+                    raise UnavailableError(cause)
+        keeper = threading.Thread(target=_keep_alive, args=[services, stopping, say])
+        keeper.start()
+        stack.callback(keeper.join)
+        stack.callback(stopping.set)
+        yield stopping
+
+
+def _claim_home(lock: IO[str]) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError(f"`tradewind up` is already running for {settings().home}") from None
+
+
+def port_is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def _keep_alive(services: list[Service], stopping: threading.Event, say: Callable[[str], object]) -> None:
+    while not stopping.wait(0.2):
+        for service in services:
+            if cause := service.cause_of_death():
+                say(f"{cause}; starting it again.")
+                service.restart()
+                if service.role == "server":
+                    threading.Thread(target=_catch_up, daemon=True).start()
+
+
+def _catch_up() -> None:
+    """Runs that were asked for while the server was away never started."""
+    with suppress(TradewindError):
+        wait_for_server()
+        with reading() as db:
+            feeds = load_feeds(db)
+        wake_waiting(feeds, lost_after=0)
