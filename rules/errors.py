@@ -39,3 +39,18 @@ class MissingError(FileError):
 
 class ChangedError(FileError):
     """The remote file changed while it was being read: discard what came."""
+
+
+class ParseError(InputError):
+    """A mistake at one place in a Directory, a rule or Properties text. Lines and columns count from 1."""
+
+    def __init__(self, problem: str, line: int, column: int) -> None:
+        super().__init__(problem, line, column)
+        self.problem, self.line, self.column = problem, line, column
+
+    def __str__(self) -> str:
+        return f"line {self.line}, column {self.column}: {self.problem}"
+
+
+class ScriptError(FileError):
+    """A script failed, went over a limit or gave the wrong kind of result."""

@@ -2,11 +2,12 @@
 
 import re
 
-from rules.errors import InputError
+from rules.errors import FileError, InputError
 
 LONGEST_TARGET = 1024  # bytes: S3's limit on a key, and within what PostgreSQL can index
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_CLIMB = re.compile(r"(?:\A|[/\\])\.\.(?:[/\\]|\Z)")
 
 
 def slug(name: str) -> str:
@@ -35,6 +36,26 @@ def clean_target(target: str) -> str:
     if len(cleaned.encode(errors="replace")) > LONGEST_TARGET:
         raise InputError(f"the target {cleaned[:40]!r}... is longer than {LONGEST_TARGET} bytes")
     return cleaned
+
+
+def climbs(path: str) -> bool:
+    """Whether a path has a `..` segment."""
+    return ".." in path and bool(_CLIMB.search(path))
+
+
+def rewritten_target(rendered: str, name: str) -> str:
+    """Clean what a template made of a file's name, or raise `FileError`. A directory gets `name` added.
+
+    `..` is refused, not resolved: it would let a name undo the directories that the template put before it.
+    """
+    if rendered.endswith(("/", "\\")):
+        rendered += name
+    if climbs(rendered):
+        raise FileError(f"the path {rendered!r} climbs out of its directory")
+    try:
+        return clean_target(rendered)
+    except InputError as error:
+        raise FileError(str(error)) from None
 
 
 def printable(text: str) -> str:

@@ -96,7 +96,9 @@ def parse_time(text: str) -> float:
     try:
         time = datetime.fromisoformat(text.strip().upper().removesuffix("UTC").rstrip())
     except ValueError:
-        raise InputError(f"{text!r} is not a time such as 2027-01-31T06:00 or 2027-01-31T07:00+01:00") from None
+        raise InputError(
+            f"{text!r} is not a time such as 2027-01-31T06:00 or 2027-01-31T07:00+01:00"
+        ) from None
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
