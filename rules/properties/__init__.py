@@ -3,20 +3,30 @@
 The models in this package are the one registry of keys.
 """
 
-import difflib
-from collections.abc import Mapping
-from typing import TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from rules.errors import InputError
 from rules.properties.acquisition import AcquisitionOptions
-from rules.properties.destination import SchedulerOptions
+from rules.properties.destination import IncomingOptions, SchedulerOptions
 from rules.properties.methods import EctransOptions, FileOptions, SftpOptions
 from rules.properties.options import Options
+from rules.properties.per_file import AliasRule
+from rules.properties.registry import configure
+from rules.properties.values import parsed
+from rules.properties.written import Properties, assignments
 
 
 class HostProperties(Options):
+    ignored: ClassVar[dict[str, str]] = {
+        "ectrans.plugBuffSize ectrans.plugDoFlush ectrans.plugReadFully ectrans.buffInputSize"
+        " ectrans.buffOutputSize ectrans.closeAsynchronous": "it tunes Java's streams",
+        "ectrans.lastupdate http.tokenExpiry": "OpenECPDS writes it for its own use",
+        "ectrans.debug": "Prefect's logging level says what is logged",
+        "script.language": "each script names its own language",
+        "master.homeDir": "there is no virtual FTP server",
+    }
+
     ectrans: EctransOptions = Field(default_factory=EctransOptions)
     acquisition: AcquisitionOptions = Field(default_factory=AcquisitionOptions)
     file: FileOptions = Field(default_factory=FileOptions)
@@ -24,30 +34,26 @@ class HostProperties(Options):
 
 
 class DestinationProperties(Options):
+    ignored: ClassVar[dict[str, str]] = {"mqtt.* notification.*": "notifications are Prefect events"}
+
     scheduler: SchedulerOptions = Field(default_factory=SchedulerOptions)
+    incoming: IncomingOptions = Field(default_factory=IncomingOptions)
+    alias: dict[str, Annotated[AliasRule, parsed(AliasRule)]] = Field(default_factory=dict)
+    """`alias.NAME` is the [rule](aliases.md) of the alias to the Destination NAME. `alias.pattern` is the
+    rule of every alias that has none of its own."""
 
 
 P = TypeVar("P", HostProperties, DestinationProperties)
 
 
-def parse_properties(kind: type[P], written: Mapping[str, object]) -> P:
-    """Check each key and value. The letter case of a key doesn't matter."""
-    known = {
-        f"{prefix}.{field.alias or name}".lower(): (prefix, field.alias or name)
-        for prefix, group in kind()
-        for name, field in type(group).model_fields.items()
-    }
-    groups: dict[str, dict[str, object]] = {}
-    for key, value in written.items():
-        if key.lower() not in known:
-            nearest = difflib.get_close_matches(key.lower(), known, n=1)
-            hint = f"; did you mean {'.'.join(known[nearest[0]])}?" if nearest else ""
-            raise InputError(f"unknown property {key!r}{hint}")
-        prefix, name = known[key.lower()]
-        groups.setdefault(prefix, {})[name] = value
-    try:
-        return kind.model_validate(groups)
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"{'.'.join(map(str, first['loc']))}: {problem}") from None
+def parse_properties(kind: type[P], written: Properties) -> P:
+    """Check each key and value, from text or from a flat or nested mapping.
+
+    A mistake is an `InputError`; in text, a `ParseError`. The result's `notices` say what was ignored.
+    """
+    return configure(kind, assignments(written))
+
+
+def flatten_properties(written: Properties) -> dict[str, str]:
+    """Properties in any form as `{dotted key: text}`, which is safe to store and means the same."""
+    return {assignment.key: assignment.value for assignment in assignments(written)}

@@ -1,0 +1,138 @@
+"""Looks keys up in the models, and fills a model from what an operator wrote."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any, NamedTuple, TypeVar, get_origin
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from rules.errors import InputError, ParseError
+from rules.language.source import Setting, Span, suggestion
+from rules.names import printable
+from rules.properties.options import Options
+
+M = TypeVar("M", bound=Options)
+
+
+class Assignment(NamedTuple):
+    """A key and its value. It has a place if it came from text, and none if it came from a mapping."""
+
+    key: str
+    value: str
+    place: Setting | None = None
+
+    @classmethod
+    def of(cls, setting: Setting) -> "Assignment":
+        return cls(setting.key.text, setting.value.text, setting)
+
+    def error(self, problem: str) -> InputError:
+        return self.place.key.error(problem) if self.place else InputError(printable(problem))
+
+    def value_error(self, error: Exception | str) -> InputError:
+        if not self.place:
+            return self.error(f"{self.key}: {error}")
+        where: Span = self.place.value
+        if isinstance(error, ParseError):
+            where, error = where.at(error.line, error.column), error.problem
+        return where.error(f"{self.key}: {error}")
+
+
+def groups(model: type[Options]) -> Iterator[tuple[str, type[Options]]]:
+    """Each model within a model, with the prefix of its keys. The model itself comes first."""
+    yield "", model
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Options):
+            yield f"{name}.", field.annotation
+
+
+def own_keys(model: type[Options]) -> dict[str, FieldInfo]:
+    inner = dict(groups(model))
+    return {
+        field.alias or name: field for name, field in model.model_fields.items() if f"{name}." not in inner
+    }
+
+
+@cache
+def keys(model: type[Options]) -> dict[str, FieldInfo]:
+    return {prefix + key: field for prefix, group in groups(model) for key, field in own_keys(group).items()}
+
+
+@cache
+def ignored_keys(model: type[Options]) -> dict[str, str]:
+    """Each ignored key, and why. `prefix.*` stands for all keys of a prefix."""
+    return {
+        prefix + key: reason
+        for prefix, group in groups(model)
+        for names, reason in group.ignored.items()
+        for key in names.split()
+        if prefix + key not in keys(model)
+    }
+
+
+def configure(model: type[M], assignments: Iterable[Assignment]) -> M:
+    """Check each key and value. The letter case of a key doesn't matter, and the last of a key counts."""
+    chosen: dict[tuple[str, ...], Assignment] = {}
+    notices = []
+    for assignment in assignments:
+        if path := _path(model, assignment.key):
+            if path in chosen:
+                notices.append(f"{assignment.key} is given more than once; only the last counts")
+            chosen[path] = assignment
+        else:
+            notices.append(f"{assignment.key} is ignored: {_why_ignored(model, assignment)}")
+
+    values: dict[str, Any] = {}
+    for path, assignment in chosen.items():
+        field = keys(model).get(".".join(path))
+        # A blank value is no value, unless it stands in place of a default text.
+        if assignment.value.strip() or not field or isinstance(field.default, str):
+            (values.setdefault(path[0], {}) if path[1:] else values)[path[-1]] = assignment.value
+    try:
+        options = model.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = first["loc"][:2]
+        # A check of a whole group names no key, so the group's first is blamed.
+        culprit = next(chosen[path] for path in chosen if path[: len(where)] == where[: len(path)])
+        raise culprit.value_error(first.get("ctx", {}).get("error", first["msg"])) from None
+    options._notices = (*notices, *_inner_notices(options))
+    return options
+
+
+def _path(model: type[Options], key: str) -> tuple[str, ...] | None:
+    """Where a key's value goes. A `dict` field takes every key of its prefix, in its own letter case."""
+    prefix, _, rest = key.partition(".")
+    for known, field in keys(model).items():
+        if get_origin(field.annotation) is dict:
+            if prefix.lower() == known and rest:
+                return known, rest
+        elif key.lower() == known.lower():
+            return tuple(known.split("."))
+    return None
+
+
+def _why_ignored(model: type[Options], assignment: Assignment) -> str:
+    key = assignment.key.lower()
+    for known, reason in ignored_keys(model).items():
+        if known.lower() in (key, key.partition(".")[0] + ".*"):
+            return reason
+    everything = [*keys(model), *ignored_keys(model)]
+    # Someone who leaves the prefix out has the rest right.
+    unprefixed = [known for known in everything if known.lower().partition(".")[2] == key]
+    hint = f"; did you mean {unprefixed[0]}?" if unprefixed else suggestion(key, everything)
+    noun = "property" if any(prefix for prefix, _ in groups(model)) else "option"
+    raise assignment.error(f"unknown {noun} {assignment.key!r}{hint}")
+
+
+def _inner_notices(value: object, key: str = "") -> Iterator[str]:
+    """The notices of values that hold options of their own, such as alias rules."""
+    if isinstance(value, Options):
+        value = {
+            field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()
+        }
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _inner_notices(inner, f"{key}.{name}" if key else name)
+    else:
+        yield from (f"{key}: {notice}" for notice in getattr(value, "notices", ()))
