@@ -12,10 +12,11 @@ import yaml
 from deployments.leases import limit_name
 from models.events import resource_id
 from models.feeds import Feed, FeedHost
+from rules.catalogue.specs import DEFAULT_GROUP
 from rules.limits import destination_tag
 from rules.names import slug
 
-POOL = "tradewind"
+POOL = DEFAULT_GROUP
 TAG = "tradewind"
 BURST = 1  # seconds: the events within this long start one run, at the end of it
 

@@ -10,6 +10,7 @@ from models import intake, retention, retrievals
 from models.deliveries import end_offers
 from models.feeds import Feed, destination_row, load_feeds, save_selection
 from models.ledger import batches, lock, upsert
+from models.moves import forget
 from models.tables import associations, destinations, hosts, transfers
 from rules.catalogue.changes import Change, combine, compare
 from rules.catalogue.specs import Catalogue, HostSpec
@@ -111,6 +112,6 @@ def _remove_destination(db: Connection, id: int) -> list[str]:
     copies = []
     for batch in batches(db.scalars(sa.select(transfers.c.id).where(transfers.c.destination_id == id)).all()):
         copies += retention.let_go(db, id, transfers.c.id.in_(batch))[1]
-        intake.forget(db, transfers.c.id.in_(batch))
+        forget(db, transfers.c.id.in_(batch))
     db.execute(destinations.delete().where(destinations.c.id == id))
     return copies

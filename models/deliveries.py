@@ -19,9 +19,10 @@ class Claim(NamedTuple):
     file: DataFile
 
     @property
-    def copy(self) -> Copy:
-        """Only for a delivery: a transfer in that queue always keeps its file."""
-        return Copy(str(self.file.copy_key), self.file.size or 0, str(self.file.checksum))
+    def copy(self) -> Copy | None:
+        """None for a file that was left at its origin."""
+        file = self.file
+        return Copy(file.copy_key, file.size or 0, file.checksum) if file.copy_key and file.checksum else None
 
 
 _other = transfers.alias("other")
@@ -34,7 +35,7 @@ _DUE = sa.and_(
     ~sa.exists().where(
         _other.c.destination_id == transfers.c.destination_id,
         _other.c.target == transfers.c.target,
-        _other.c.status + "" == Status.EXEC,  # + "": search by target, not by status
+        sa.text(f"other.{DELIVERING}"),
     ),
     ~sa.exists().where(sa.text(f"other.{DELIVERING}"), _other.c.place == transfers.c.place),
 )

@@ -1,5 +1,7 @@
 """A Destination with its Hosts, loaded once for each revision, and the state that they share."""
 
+import socket
+import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -10,11 +12,13 @@ from sqlalchemy import Connection
 
 from models.settings import settings
 from models.tables import Association, Destination, associations, destinations, hosts
-from rules.catalogue.file import suggest
-from rules.catalogue.specs import DestinationSpec, HostSpec, HostType
+from rules.catalogue.specs import DEFAULT_GROUP, DestinationSpec, HostSpec, HostType
 from rules.errors import InputError
+from rules.facts import HostFacts
 from rules.failover import Selection
+from rules.language.source import suggestion
 from rules.limits import Pool, lane_limits
+from rules.scheduling import next_opening
 from rules.statuses import State
 
 
@@ -52,6 +56,27 @@ class Feed:
         """Whether it has a Dissemination Host at all. Files wait for one that is only disabled."""
         return any(host.pool is Pool.DISSEMINATION for host in self.hosts.values())
 
+    def facts(self, host: FeedHost) -> HostFacts:
+        """What the Directory's tokens are told."""
+        spec, address = host.spec, host.spec.address
+        return HostFacts(
+            name=host.name,
+            destination=self.name,
+            scheme=address.scheme,
+            hostname=address.hostname,
+            login=address.user or "",
+            comment=spec.comment,
+            user_mail=spec.user_mail,
+            network_code=spec.network_code,
+            network_name=spec.network_name,
+            destination_comment=self.spec.comment,
+            destination_user_mail=self.spec.user_mail,
+            country=self.spec.country,
+            group=DEFAULT_GROUP,
+            mover=settings().mover_name,
+            mover_hostname=socket.gethostname(),
+        )
+
     def limits(self, host: FeedHost) -> dict[str, int]:
         return lane_limits(host.pool, self.name, self.spec, host.name, host.spec, settings().max_retrievals)
 
@@ -59,6 +84,12 @@ class Feed:
         """Whether the Destination, in that state, starts work of that kind. Discovery goes with retrieval."""
         allowed = state == State.ACTIVE or (state == State.HELD and pool is Pool.RETRIEVAL)
         return allowed and self.spec.enabled
+
+    def opens_at(self) -> float:
+        """When `scheduler.activeTimeRange` next lets a delivery start; 0 while it does."""
+        now = time.time()
+        opening = next_opening(self.spec.options.scheduler, now)
+        return opening if opening > now else 0.0
 
     def _enabled(self, pool: Pool) -> dict[int, FeedHost]:
         return {id: host for id, host in self.hosts.items() if host.pool is pool and host.spec.enabled}
@@ -108,7 +139,7 @@ def _find(db: Connection, table: sa.Table, kind: str, name: str) -> int:
     """Letter case doesn't matter: no two names differ only by it."""
     id: int | None = db.scalar(sa.select(table.c.id).where(sa.func.lower(table.c.name) == name.lower()))
     if id is None:
-        raise InputError(f"there is no {kind} {name}{suggest(name, db.scalars(sa.select(table.c.name)))}")
+        raise InputError(f"there is no {kind} {name}{suggestion(name, db.scalars(sa.select(table.c.name)))}")
     return id
 
 

@@ -1,192 +1,345 @@
-"""Stored files entering a Destination's queue. The caller has locked the Destination."""
+"""Files entering the queues of a Destination and its aliases, which all share the one stored copy."""
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.feeds import Feed
-from models.moves import SUPERSEDED, Where, move, purge_time, write_history
-from models.store import Copy
-from models.tables import SELECTED, Transfer, destinations, files, transfers
-from rules.statuses import QUEUED, UNDELIVERED, Status
-from rules.units import format_time
+from models.events import Event, give
+from models.feeds import Feed, current
+from models.ledger import insert_all
+from models.moves import KEPT_FOR, SUPERSEDED, forget, move, purge_time, write_history
+from models.network import Network
+from models.tables import LATEST, SELECTED, Destination, Transfer, destinations, files, history, transfers
+from rules.aliases import Routing
+from rules.errors import FileError
+from rules.facts import Stamp
+from rules.scheduling import Request, Terms, is_duplicate
+from rules.statuses import QUEUED, Status
+from rules.units import counted, format_size, format_time
 
-DEFAULT_PRIORITY = 99
 NO_HOST = "there is no Dissemination Host"
 
-
-@dataclass(frozen=True)
-class Terms:
-    """What was asked for a file. None leaves the default."""
-
-    priority: int | None = None
-    scheduled_at: float | None = None
-    lifetime: float | None = None
-    standby: bool = False
-    labels: dict[str, str] = field(default_factory=dict)
-    force: bool = False
+Columns = dict[str, Any]
 
 
-class Submission(NamedTuple):
-    target: str
-    original: str
-    modified_at: float
-    copy: Copy
+@dataclass
+class Arrival:
+    """A file that is ready to be delivered: stored, or left at its origin on purpose."""
+
+    file: Columns  # of its data file
+    terms: Terms  # at the Destination that it came to
+    routing: Routing
+    force: bool = False  # queue it even where the same bytes already are
+    request: Request | None = None  # if submitted: what was said outright also applies to a repeat
+    retrieval: Transfer | None = None  # if retrieved: the transfer that goes on to be its delivery
 
 
 class Outcome(StrEnum):
     QUEUED = "queued"
     UNCHANGED = "unchanged"  # these bytes are already queued or delivered under this target
     UPDATED = "updated"  # the same, and the waiting transfer took the new time or priority
+    REFUSED = "refused"
 
 
-class Receipt(NamedTuple):
-    id: int
+@dataclass
+class Receipt:
     target: str
-    outcome: Outcome
+    outcome: Outcome = Outcome.QUEUED
+    id: int | None = None
+    scheduled_at: float | None = None
+    reason: str | None = None  # why it was refused
+    copy_used: bool = False  # by this Destination or another; if not, the caller removes it
+    unreached: dict[str, str] = field(default_factory=dict)  # aliases that don't get it, and why
 
 
-class Version(NamedTuple):
-    id: int
+@dataclass
+class _Version:
+    """The transfer that counts for a target: one in the ledger, or one about to be."""
+
+    id: int | None
     status: str
-    checksum: str
-
-    def covers(self, copy: Copy) -> bool:
-        """Whether this transfer already sends those bytes, or did."""
-        return self.checksum == copy.checksum and self.status not in (Status.STOP, Status.FAIL)
+    checksum: str | None
+    stamp: Stamp
+    entry: "_Entry | None" = None
 
 
-def newest_versions(db: Connection, feed: Feed, targets: Sequence[str]) -> dict[str, Version]:
-    """For each target, its latest transfer whose file was stored."""
-    query = (
-        sa.select(*transfers.c["target", "id", "status"], files.c.checksum)
-        .join(files)
-        .where(
-            transfers.c.destination_id == feed.id,
-            transfers.c.target.in_(targets),
-            files.c.checksum.is_not(None),
-        )
-    )
-    return {target: Version(*version) for target, *version in sorted(db.execute(query), key=lambda row: row.id)}
+@dataclass
+class _Entry:
+    """A transfer to write."""
+
+    arrival: int
+    feed: Feed
+    columns: Columns
+    note: str
+    retrieval: Transfer | None
 
 
-def add_transfers(db: Connection, feed: Feed, new: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> list[int]:
-    """Insert (file, transfer) pairs as INIT, for the caller to move on. Returns the transfers' ids, in order."""
-    if not new:
-        return []
-    file_ids = _insert(db, files, [file for file, _ in new])
-    common = {"destination_id": feed.id, "queued_at": time.time()}
-    return _insert(db, transfers, [common | {"file_id": id} | row for id, (_, row) in zip(file_ids, new, strict=True)])
-
-
-def _insert(db: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> list[int]:
-    # Both databases number the rows of an INSERT in the order given, though they may return them in another.
-    return sorted(db.scalars(table.insert().returning(table.c.id), rows))
-
-
-def submit(db: Connection, feed: Feed, submissions: Sequence[Submission], terms: Terms) -> list[Receipt]:
-    """Queue files with distinct targets. The copies of those that are not QUEUED are the caller's to remove."""
-    now = time.time()
-    newest = {} if terms.force else newest_versions(db, feed, [each.target for each in submissions])
-    repeats = {
-        each.target: newest[each.target].id
-        for each in submissions
-        if each.target in newest and newest[each.target].covers(each.copy)
-    }
-    updated = _amend(db, transfers.c.id.in_(repeats.values()), terms) if repeats else set()
-
-    scheduled_at = now if terms.scheduled_at is None else terms.scheduled_at
-    queued = {
-        "priority": DEFAULT_PRIORITY if terms.priority is None else terms.priority,
-        "scheduled_at": scheduled_at,
-        "expires_at": None if terms.lifetime is None else max(scheduled_at, now) + terms.lifetime,
+def terms_columns(terms: Terms) -> Columns:
+    # A lifetime runs from now if the scheduled time has already passed.
+    expires = None if terms.lifetime is None else max(terms.scheduled, time.time()) + terms.lifetime
+    return {
+        "target": terms.target,
+        "priority": terms.priority,
+        "scheduled_at": terms.scheduled,
+        "expires_at": expires,
         "standby": terms.standby,
+        "asap": terms.asap,
     }
-    fresh = [each for each in submissions if each.target not in repeats]
-    described = [
-        {"original": each.original, "modified_at": each.modified_at, "labels": terms.labels} | stored(each.copy)
-        for each in fresh
-    ]
-    ids = add_transfers(db, feed, [(f, queued | {"target": s.target}) for f, s in zip(described, fresh, strict=True)])
-    admit(db, feed, ids, "submitted")
-    receipts = {each.target: Receipt(id, each.target, Outcome.QUEUED) for id, each in zip(ids, fresh, strict=True)}
-    for target, id in repeats.items():
-        receipts[target] = Receipt(id, target, Outcome.UPDATED if id in updated else Outcome.UNCHANGED)
-    return [receipts[each.target] for each in submissions]
 
 
-def stored(copy: Copy) -> dict[str, Any]:
-    """The columns of a data file that has just been stored."""
-    return {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "arrived_at": time.time()}
+def count_pending(db: Connection, feed: Feed, statuses: Sequence[Status] = QUEUED) -> int:
+    """Counts no further than `max_pending`, and not at all if that is off."""
+    if feed.spec.max_pending <= 0:
+        return 0
+    pending = sa.select(transfers.c.id).where(transfers.c.destination_id == feed.id, transfers.c.status.in_(statuses))
+    return cast(int, db.scalar(sa.select(sa.func.count()).select_from(pending.limit(feed.spec.max_pending).subquery())))
 
 
-def admit(db: Connection, feed: Feed, ids: Sequence[int], note: str, **values: Any) -> None:
-    """Queue transfers whose files are now stored, in place of any older versions."""
-    if not ids:
-        return
-    these = transfers.c.id.in_(ids)
-    sizes = sa.select(sa.func.sum(files.c.size)).select_from(transfers.join(files)).where(these).scalar_subquery()
-    db.execute(destinations.update().where(destinations.c.id == feed.id).values(stored=destinations.c.stored + sizes))
-    db.execute(
-        transfers.update().where(these).values(keeps_file=True, via=SELECTED, error=None, warned=False, **values)
-    )
-    _supersede(db, feed, ids)
-    if feed.disseminates:
-        move(db, these & transfers.c.standby, Status.HOLD, f"{note}, on standby")
-        move(db, these & ~transfers.c.standby, Status.WAIT, note, waits_until=_until_scheduled())
-    else:
-        move(db, these, Status.HOLD, f"{note}; {NO_HOST}", purge_at=purge_time())
+def over_limit(feed: Feed, size: int | None, pending: int) -> str | None:
+    """Why a Destination takes no such file now, if it doesn't."""
+    if 0 < feed.spec.max_file_size < (size or 0):
+        return f"it is larger than the max_file_size of {feed.name}, {format_size(feed.spec.max_file_size)}"
+    if 0 < feed.spec.max_pending <= pending:
+        return f"{feed.name} has reached its max_pending of {feed.spec.max_pending:,}"
+    return None
 
 
-def _supersede(db: Connection, feed: Feed, ids: Sequence[int]) -> None:
-    """Of each target's stored versions only the newest may be sent, in whatever order they arrived."""
-    targets = db.scalars(sa.select(transfers.c.target).where(transfers.c.id.in_(ids))).all()
-    versions = db.execute(
-        sa.select(*transfers.c["id", "target", "status"])
-        .join(files)
-        .where(
-            transfers.c.destination_id == feed.id,
-            transfers.c.target.in_(targets),
-            files.c.checksum.is_not(None),
+def lock_network(db: Connection, network: Network) -> dict[int, Destination]:
+    """Always in the order of their ids, so that two intakes can't deadlock."""
+    these = sa.select(destinations).where(destinations.c.id.in_([feed.id for feed in network.feeds.values()]))
+    rows = db.execute(these.order_by(destinations.c.id).with_for_update(key_share=True))
+    return {row.id: cast(Destination, row) for row in rows}
+
+
+def take_in(db: Connection, network: Network, arrivals: Sequence[Arrival], note: str) -> list[Receipt]:
+    """Queue each file wherever it is routed, in place of any older version. The receipts are in order."""
+    return _Intake(db, network, arrivals, note).run() if arrivals else []
+
+
+class _Intake:
+    """Decides for every file and Destination first, and then writes with a few statements in all."""
+
+    def __init__(self, db: Connection, network: Network, arrivals: Sequence[Arrival], note: str) -> None:
+        self._db, self._arrivals, self._note, self._origin = db, arrivals, note, network.origin.name
+        self._now = time.time()
+        rows = lock_network(db, network)
+        feeds = [feed for feed in network.feeds.values() if feed.id in rows]
+        self._feeds = {feed.name: current(db, feed, rows[feed.id]) for feed in feeds}
+        self._stored = {feed.id: rows[feed.id].stored for feed in feeds}
+        self._pending = {feed.id: count_pending(db, feed) for feed in self._feeds.values()}
+        self._latest = self._load_latest()
+        self._receipts = [Receipt(arrival.terms.target) for arrival in arrivals]
+        self._entries: list[_Entry] = []
+        self._overtaken: list[int] = []
+
+    def _load_latest(self) -> dict[tuple[int, str], _Version]:
+        targets = {arrival.terms.target for arrival in self._arrivals}
+        targets |= {route.terms.target for arrival in self._arrivals for route in arrival.routing.routes}
+        query = sa.select(
+            *transfers.c["destination_id", "target", "id", "status"], *files.c["checksum", "size", "modified_at"]
+        ).where(sa.text(LATEST), transfers.c.destination_id.in_(self._stored), transfers.c.target.in_(targets))
+        return {
+            (row.destination_id, row.target): _Version(
+                row.id, row.status, row.checksum, Stamp(row.size, row.modified_at)
+            )
+            for row in self._db.execute(query.join(files))
+        }
+
+    def run(self) -> list[Receipt]:
+        for index, (arrival, receipt) in enumerate(zip(self._arrivals, self._receipts, strict=True)):
+            self._place(index, self._feeds[self._origin], arrival.terms)
+            if receipt.outcome is Outcome.REFUSED:
+                continue
+            for route in arrival.routing.routes:
+                if feed := self._feeds.get(route.destination):
+                    self._place(index, feed, route.terms, route.sender)
+            for name, problem in arrival.routing.problems.items():
+                if feed := self._feeds.get(name):
+                    self._turn_away(index, feed, arrival.terms, problem)
+        self._write()
+        return self._receipts
+
+    def _place(self, index: int, feed: Feed, terms: Terms, sender: str | None = None) -> None:
+        arrival, receipt = self._arrivals[index], self._receipts[index]
+        file, retrieval = arrival.file, None if sender else arrival.retrieval
+        latest = self._latest.get((feed.id, terms.target))
+        if latest and not arrival.force and _covers(latest, file["checksum"]):
+            amended = bool(arrival.request and latest.id and _amend(self._db, latest.id, terms, arrival.request))
+            if not sender:
+                receipt.id, receipt.outcome = latest.id, Outcome.UPDATED if amended else Outcome.UNCHANGED
+                receipt.scheduled_at = terms.scheduled
+            return
+        if not retrieval and (reason := self._refusal(feed, file, aliased=bool(sender))):
+            if sender:
+                self._turn_away(index, feed, terms, f"not taken from {sender}: {reason}")
+            else:
+                receipt.outcome, receipt.reason = Outcome.REFUSED, reason
+            return
+        columns = self._columns(feed, terms) | {"keeps_file": file["copy_key"] is not None}
+        entry = _Entry(index, feed, columns, f"aliased from {sender}" if sender else self._note, retrieval)
+        self._entries.append(entry)
+        self._stored[feed.id] += file["size"] if columns["keeps_file"] else 0
+        self._pending[feed.id] += 1
+        self._rank(
+            entry,
+            latest,
+            _Version(None, Status.WAIT, file["checksum"], Stamp(file["size"], file["modified_at"]), entry),
         )
-    ).all()
-    newest = {row.target: row.id for row in sorted(versions, key=lambda row: row.id)}
-    if older := [row.id for row in versions if row.id != newest[row.target] and row.status in UNDELIVERED]:
-        overtaken = transfers.c.id.in_(older)
-        db.execute(transfers.update().where(overtaken).values(superseded=True))
-        # One that is being delivered may finish; the newer waits for it.
-        move(db, overtaken & (transfers.c.status != Status.EXEC), Status.STOP, SUPERSEDED, error=SUPERSEDED)
+
+    def _refusal(self, feed: Feed, file: Columns, *, aliased: bool) -> str | None:
+        if aliased and 0 < feed.spec.max_stored < self._stored[feed.id] + (file["size"] or 0):
+            return f"{feed.name} has reached its max_stored of {format_size(feed.spec.max_stored)}"
+        return over_limit(feed, file["size"], self._pending[feed.id])
+
+    def _columns(self, feed: Feed, terms: Terms) -> Columns:
+        columns = terms_columns(terms) | {"latest": True, "via": SELECTED, "error": None, "finished_at": None}
+        queued = feed.disseminates and not terms.standby
+        return columns | {
+            "status": Status.WAIT if queued else Status.HOLD,
+            "waits_until": terms.scheduled if queued and terms.scheduled > self._now else None,
+            "purge_at": None if feed.disseminates else columns["expires_at"] or self._now + KEPT_FOR,
+        }
+
+    def _rank(self, entry: _Entry, latest: _Version | None, new: _Version) -> None:
+        """Decide which of two versions of a target counts."""
+        feed, target = entry.feed, entry.columns["target"]
+        if entry.columns["status"] == Status.HOLD:
+            entry.note += ", on standby" if feed.disseminates else f"; {NO_HOST}"
+        if latest and entry.retrieval and latest.id and latest.id > entry.retrieval.id:
+            self._end(entry, Status.STOP, SUPERSEDED)  # the newer one was retrieved faster
+            return
+        if latest and latest.status not in (Status.STOP, Status.FAIL):
+            try:
+                sent = latest.status in (Status.EXEC, Status.DONE)
+                if is_duplicate(feed.spec.options.scheduler, feed.name, target, latest.stamp, new.stamp, sent=sent):
+                    held = {"status": Status.HOLD, "latest": False, "standby": True, "waits_until": None}
+                    entry.columns |= held | {"purge_at": self._now + KEPT_FOR}
+                    entry.note += "; scheduler.requeueon prefers the earlier version"
+                    return
+            except FileError as error:
+                entry.note += f"; scheduler.requeueon failed, so it goes: {error}"
+        if latest and latest.entry:
+            self._end(latest.entry, Status.STOP, SUPERSEDED)
+        elif latest and latest.id:
+            self._overtaken.append(latest.id)
+        self._latest[feed.id, target] = new
+
+    def _turn_away(self, index: int, feed: Feed, terms: Terms, reason: str) -> None:
+        """An alias that can't have a file gets a failed transfer, so that the gap shows there."""
+        entry = _Entry(index, feed, self._columns(feed, terms) | {"keeps_file": False}, reason, None)
+        self._end(entry, Status.FAIL, reason)
+        self._entries.append(entry)
+        self._receipts[index].unreached[feed.name] = reason
+
+    def _end(self, entry: _Entry, status: Status, reason: str) -> None:
+        ended = {"status": status, "error": reason, "latest": False, "waits_until": None, "finished_at": self._now}
+        entry.columns |= ended | {"purge_at": entry.columns["expires_at"] or self._now + KEPT_FOR}
+        entry.note = reason
+
+    def _write(self) -> None:
+        db = self._db
+        if self._overtaken:
+            overtaken = transfers.c.id.in_(self._overtaken)
+            db.execute(transfers.update().where(overtaken).values(latest=False))
+            # One that is being delivered may finish; the newer waits for it.
+            move(db, overtaken & (transfers.c.status != Status.EXEC), Status.STOP, SUPERSEDED, error=SUPERSEDED)
+        for entry in self._entries:
+            self._receipts[entry.arrival].copy_used |= entry.columns["keeps_file"]
+        file_ids = self._write_files()
+        new = [entry for entry in self._entries if not entry.retrieval]
+        common = {"queued_at": self._now}
+        rows = [e.columns | common | {"destination_id": e.feed.id, "file_id": file_ids[e.arrival]} for e in new]
+        ids = insert_all(db, transfers, rows)
+        if new:
+            notes = [{"status": e.columns["status"], "note": e.note, "at": self._now} for e in new]
+            db.execute(history.insert(), [note | {"transfer_id": id} for note, id in zip(notes, ids, strict=True)])
+        for entry, id in zip(new, ids, strict=True):
+            if entry.feed.name == self._origin:
+                receipt = self._receipts[entry.arrival]
+                receipt.id, receipt.scheduled_at = id, entry.columns["scheduled_at"]
+        self._move_retrievals()
+        self._count_stored()
+        self._report_turned_away()
+
+    def _write_files(self) -> dict[int, int]:
+        """Returns the data files' ids, by arrival."""
+        needed = dict.fromkeys(entry.arrival for entry in self._entries)
+        columns = {
+            index: self._arrivals[index].file
+            | {"arrived_at": self._now}
+            | ({} if self._receipts[index].copy_used else {"copy_key": None})
+            for index in needed
+        }
+        ids = {index: retrieval.file_id for index in needed if (retrieval := self._arrivals[index].retrieval)}
+        if ids:
+            self._db.execute(_ONE_FILE, [columns[index] | {"one": id} for index, id in ids.items()])
+        new = [index for index in needed if index not in ids]
+        return ids | dict(zip(new, insert_all(self._db, files, [columns[index] for index in new]), strict=True))
+
+    def _move_retrievals(self) -> None:
+        """Each goes on as its file's delivery, or is dropped if those bytes were there already."""
+        moves: defaultdict[tuple[Status, str], list[Columns]] = defaultdict(list)
+        for entry in self._entries:
+            if entry.retrieval:
+                columns: Columns = entry.columns | _FRESH_START | {"one": entry.retrieval.id}
+                moves[columns.pop("status"), entry.note].append(columns)
+        for (status, note), rows in moves.items():
+            move(self._db, transfers.c.id.in_([row["one"] for row in rows]), status, note)
+            self._db.execute(_ONE_TRANSFER, rows)
+        going_on = {row["one"] for rows in moves.values() for row in rows}
+        if repeats := [a.retrieval.id for a in self._arrivals if a.retrieval and a.retrieval.id not in going_on]:
+            forget(self._db, transfers.c.id.in_(repeats))
+
+    def _count_stored(self) -> None:
+        if touched := {entry.feed.id for entry in self._entries}:
+            self._db.execute(_ONE_DESTINATION, [{"one": id, "stored": self._stored[id]} for id in touched])
+
+    def _report_turned_away(self) -> None:
+        failed = [entry for entry in self._entries if entry.columns["status"] == Status.FAIL]
+        for name, count in Counter(entry.feed.name for entry in failed).items():
+            its = [entry for entry in failed if entry.feed.name == name]
+            message = f"{counted(count, 'file')} {its[0].note}"
+            give(self._db, Event.FAILED, name, message, count=count, targets=[e.columns["target"] for e in its])
 
 
-def _amend(db: Connection, where: Where, terms: Terms) -> set[int]:
-    """Give transfers that still wait a new time, priority or lifetime."""
-    values: dict[str, Any] = {}
+_FRESH_START = {"host_id": None, "starts": 0, "requeues": 0, "warned": False}
+_ONE_FILE = files.update().where(files.c.id == sa.bindparam("one"))
+_ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))
+_ONE_DESTINATION = destinations.update().where(destinations.c.id == sa.bindparam("one"))
+
+
+def _covers(version: _Version, checksum: str | None) -> bool:
+    """Whether that transfer already sends those bytes, or did."""
+    return checksum is not None and version.checksum == checksum and version.status not in (Status.STOP, Status.FAIL)
+
+
+def _amend(db: Connection, id: int, terms: Terms, said: Request) -> bool:
+    """Give a transfer that still waits the time, priority or lifetime of a repeated submission."""
+    values: Columns = {}
     notes = []
-    if terms.priority is not None:
+    if said.priority is not None:
         values["priority"] = terms.priority
         notes.append(f"priority {terms.priority}")
-    if terms.scheduled_at is not None:
-        values["scheduled_at"] = terms.scheduled_at
-        values["waits_until"] = sa.case((transfers.c.status.in_(QUEUED), terms.scheduled_at))
-        values["expires_at"] = transfers.c.expires_at + (terms.scheduled_at - transfers.c.scheduled_at)
-        notes.append(f"scheduled for {format_time(terms.scheduled_at)}")
-    if terms.lifetime is not None:
-        values["expires_at"] = max(terms.scheduled_at or 0, time.time()) + terms.lifetime
+    if said.at is not None or said.delay is not None:
+        values["scheduled_at"] = terms.scheduled
+        values["waits_until"] = sa.case((transfers.c.status.in_(QUEUED), terms.scheduled))
+        values["expires_at"] = transfers.c.expires_at + (max(terms.scheduled, time.time()) - transfers.c.scheduled_at)
+        notes.append(f"scheduled for {format_time(terms.scheduled)}")
+    if said.lifetime is not None:
+        values["expires_at"] = terms_columns(terms)["expires_at"]
         notes.append(f"expires at {format_time(values['expires_at'])}")
     if not values:
-        return set()
-    waiting = where & transfers.c.status.in_([*QUEUED, Status.HOLD])
-    rows = cast(
-        list[Transfer],
-        db.execute(transfers.update().where(waiting).values(values).returning(transfers)).all(),
-    )
+        return False
+    waiting = transfers.update().where(transfers.c.id == id, transfers.c.status.in_([*QUEUED, Status.HOLD]))
+    rows = cast(list[Transfer], db.execute(waiting.values(values).returning(transfers)).all())
     write_history(db, rows, f"submitted again: {', '.join(notes)}")
-    return {row.id for row in rows}
+    return bool(rows)
 
 
 def follow_hosts(db: Connection, feed: Feed) -> None:
@@ -194,20 +347,10 @@ def follow_hosts(db: Connection, feed: Feed) -> None:
     mine = transfers.c.destination_id == feed.id
     held = mine & (transfers.c.status == Status.HOLD)
     if feed.disseminates:
+        until_scheduled = sa.case((transfers.c.scheduled_at > time.time(), transfers.c.scheduled_at))
         note = "the Destination has a Dissemination Host"
-        move(db, held & ~transfers.c.standby, Status.WAIT, note, waits_until=_until_scheduled())
-        db.execute(transfers.update().where(held, transfers.c.purge_at.is_not(None)).values(purge_at=None))
+        move(db, held & ~transfers.c.standby, Status.WAIT, note, waits_until=until_scheduled)
+        db.execute(transfers.update().where(held, transfers.c.latest).values(purge_at=None))
     else:
         move(db, mine & transfers.c.status.in_(QUEUED), Status.HOLD, NO_HOST, via=SELECTED)
         db.execute(transfers.update().where(held, transfers.c.purge_at.is_(None)).values(purge_at=purge_time()))
-
-
-def _until_scheduled() -> sa.ColumnElement[Any]:
-    return sa.case((transfers.c.scheduled_at > time.time(), transfers.c.scheduled_at))
-
-
-def forget(db: Connection, where: Where) -> None:
-    """Delete transfers that keep no file, and the data files that only they named."""
-    file_ids = db.scalars(transfers.delete().where(where, ~transfers.c.keeps_file).returning(transfers.c.file_id)).all()
-    used = sa.exists().where(transfers.c.file_id == files.c.id)
-    db.execute(files.delete().where(files.c.id.in_(file_ids), files.c.copy_key.is_(None), ~used))

@@ -50,6 +50,12 @@ def upsert(db: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
     db.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changed), rows)
 
 
+def insert_all(db: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> list[int]:
+    """Insert rows that have the same columns, and return their ids in the same order."""
+    # Both databases number the rows of an INSERT in the order given, though they may return them in another.
+    return sorted(db.scalars(table.insert().returning(table.c.id), rows)) if rows else []
+
+
 def lock(db: Connection, topic: str) -> None:
     """Take turns, until the transaction ends, with others that lock this topic."""
     if db.dialect.name == "postgresql":

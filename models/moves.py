@@ -7,7 +7,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.tables import SELECTED, Transfer, history, litter, transfers
+from models.tables import SELECTED, Transfer, files, history, litter, transfers
 from rules.statuses import FINISHED, QUEUED, REACHED_FROM, RUNNING, Status
 from rules.units import DAY
 
@@ -51,7 +51,7 @@ def write_history(db: Connection, rows: Sequence[Transfer], note: str | Callable
 def requeue(db: Connection, where: Where, to: Status, note: str, **values: Any) -> list[Transfer]:
     """Return running deliveries to the queue, except those that a newer version overtook meanwhile."""
     where &= transfers.c.status == Status.EXEC
-    move(db, where & transfers.c.superseded, Status.STOP, SUPERSEDED, error=SUPERSEDED)
+    move(db, where & ~transfers.c.latest, Status.STOP, SUPERSEDED, error=SUPERSEDED)
     if to is not Status.WAIT:  # WAIT is for a file that was claimed and never tried
         values["requeues"] = transfers.c.requeues + 1
     return move(db, where, to, note, **values)
@@ -71,3 +71,10 @@ def leave_litter(db: Connection, where: Where) -> None:
 def owned(run_id: str, *ids: int) -> Where:
     """Those transfers, unless they have been taken from that run."""
     return transfers.c.id.in_(ids) & (transfers.c.run_id == run_id)
+
+
+def forget(db: Connection, where: Where) -> None:
+    """Delete transfers that keep no file, and the data files that only they named."""
+    file_ids = db.scalars(transfers.delete().where(where, ~transfers.c.keeps_file).returning(transfers.c.file_id)).all()
+    used = sa.exists().where(transfers.c.file_id == files.c.id)
+    db.execute(files.delete().where(files.c.id.in_(file_ids), files.c.copy_key.is_(None), ~used))

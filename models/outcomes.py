@@ -1,8 +1,10 @@
 """What each delivery attempt leads to: for the file, for the Host, and for the selection."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -12,8 +14,11 @@ from models.deliveries import end_offers
 from models.events import Event, give
 from models.feeds import Feed, FeedHost, current, destination_row, lines, save_selection, update_destination
 from models.moves import Where, leave_litter, move, owned, requeue
-from models.tables import DELIVERABLE, SELECTED, Transfer, transfers
+from models.runs import check_owner
+from models.store import Copy
+from models.tables import DELIVERABLE, SELECTED, DataFile, Transfer, files, transfers
 from rules import failover
+from rules.facts import HostFacts
 from rules.failover import Budget, Selection
 from rules.limits import Pool
 from rules.statuses import State, Status
@@ -30,6 +35,10 @@ class Duty:
     turn: int = 0
     on_trial: bool = False  # the Host has been failing, so one lane at a time tries it
 
+    @cached_property
+    def facts(self) -> HostFacts:
+        return self.feed.facts(self.host)
+
 
 @dataclass(frozen=True)
 class Delivered:
@@ -44,16 +53,28 @@ class Dispatch:
     """A Destination's dissemination, locked for one transaction."""
 
     def __init__(self, db: Connection, feed: Feed, run_id: str) -> None:
-        self.db, self._run_id = db, run_id
-        self._row = destination_row(db, feed.id, lock=True)
+        """Raises `InterruptError` if the run has been given up for dead."""
+        self.db, self.feed, self._run_id = db, feed, run_id
+        self._lock()
+
+    def _lock(self) -> None:
+        self._row = destination_row(self.db, self.feed.id, lock=True)
+        check_owner(self.db, self._run_id)
         self._state = self._row.state
-        self.feed = current(db, feed, self._row)
+        self.feed = current(self.db, self.feed, self._row)
         self.selection = Selection(**self._row.selection)
+
+    @contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Commit what has been done, and begin again after the block."""
+        self.db.commit()
+        yield
+        self._lock()
 
     def stands(self, duty: Duty) -> bool:
         """Whether a lane may start another file."""
         unchanged = duty.feed.revision == self.feed.revision and duty.turn == self.selection.turn
-        return unchanged and self.feed.may_start(Pool.DISSEMINATION, self._state)
+        return unchanged and self.feed.may_start(Pool.DISSEMINATION, self._state) and not self.feed.opens_at()
 
     def delivered(self, done: Sequence[Delivered]) -> None:
         """Record files that their Hosts acknowledged."""
@@ -65,7 +86,8 @@ class Dispatch:
             took = format_duration(now - (row.started_at or now))
             return f"delivered to {each.duty.host.name} as {each.name} in {took}; verified: {each.verified}"
 
-        rows = move(self.db, owned(self._run_id, *by_id), Status.DONE, note, error=None, temporary=None)
+        at_once = {"purge_at": now} if self.feed.spec.delete_on_success else {}
+        rows = move(self.db, owned(self._run_id, *by_id), Status.DONE, note, error=None, temporary=None, **at_once)
         names = [{"one": row.id, "delivered": by_id[row.id].name} for row in rows if by_id[row.id].name != row.target]
         if names:
             self.db.execute(_ONE_TRANSFER, names)
@@ -102,7 +124,12 @@ class Dispatch:
                 error=error,
                 via=offer,
             )
-            return
+        else:
+            self.put_off(transfer, duty, error)
+
+    def put_off(self, transfer: Transfer, duty: Duty, error: str, *, littered: bool = False) -> None:
+        """Count a failure of the file's own."""
+        feed, this = self.feed, self._abandon(transfer) if littered else owned(self._run_id, transfer.id)
         budget, wait = failover.after_refusal(Budget(transfer.starts, transfer.put_offs), feed.spec, duty.host.spec)
         if wait is None:
             self.failed(transfer, error)
@@ -110,6 +137,12 @@ class Dispatch:
         note = f"{error}; {'next try in' if budget.starts else 'put off for'} {format_duration(wait)}"
         values = {"starts": budget.starts, "put_offs": budget.put_offs, "waits_until": time.time() + wait}
         requeue(self.db, this, Status.RETR, note, error=error, via=SELECTED, cut_at=None, **values)
+
+    def recovered(self, file: DataFile, copy: Copy) -> None:
+        """A fresh copy takes the place of one that was missing or damaged."""
+        self.db.execute(
+            files.update().where(files.c.id == file.id, files.c.copy_key == file.copy_key).values(copy_key=copy.key)
+        )
 
     def _next_offer(self, refused_by: int) -> int | None:
         if not (hosts := self.feed.recipients):

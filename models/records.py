@@ -25,13 +25,13 @@ def recall(db: Connection, destination_id: int, host_id: int, listed: Iterable[s
     """The records of files that were there last time, and of those among `listed` that have come back."""
     line = of_line(destination_id, host_id)
     known = _load(db, line & records.c.missing_since.is_(None))
-    for batch in batches([path for path in listed if path not in known]):
-        known |= _load(db, line & records.c.path.in_(batch))
+    for batch in batches([key for key in listed if key not in known]):
+        known |= _load(db, line & records.c.key.in_(batch))
     return known
 
 
 def _load(db: Connection, where: Where) -> dict[str, Known]:
-    version = records.c["path", "size", "time", "precision", "exact_size", "etag"]
+    version = records.c["key", "size", "time", "precision", "exact_size", "etag"]
     query = sa.select(*version, *records.c["stage", "looked_at", "transfer_id", "missing_since"]).where(where)
     return {row[0]: Known(Entry(*row[:6]), row[6], row[7], row[8], row[9] is not None) for row in db.execute(query)}
 
@@ -45,15 +45,15 @@ def remember(db: Connection, destination_id: int, host_id: int, known: Iterable[
     rows = [
         line
         | version_columns(each.entry)
-        | {"path": path, "stage": each.stage, "looked_at": each.looked_at, "transfer_id": each.transfer_id}
-        for path, each in known
+        | {"key": key, "stage": each.stage, "looked_at": each.looked_at, "transfer_id": each.transfer_id}
+        for key, each in known
     ]
     upsert(db, records, rows)
 
 
-def note_missing(db: Connection, destination_id: int, host_id: int, paths: Sequence[str]) -> None:
+def note_missing(db: Connection, destination_id: int, host_id: int, keys: Sequence[str]) -> None:
     """Only for files that a whole, successful listing lacked."""
-    gone = of_line(destination_id, host_id) & records.c.path.in_(paths)
+    gone = of_line(destination_id, host_id) & records.c.key.in_(keys)
     db.execute(records.update().where(gone).values(missing_since=time.time()))
 
 

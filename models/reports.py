@@ -15,6 +15,7 @@ from models.moves import Where
 from models.tables import SELECTED, Association, Destination, files, history, hosts, transfers
 from rules.failover import Selection
 from rules.limits import line_tag, upper_bound
+from rules.metadata import timeline_label
 from rules.statuses import FINISHED, QUEUED, UNDELIVERED, Status
 from rules.units import counted, format_time
 
@@ -117,7 +118,12 @@ def outstanding(db: Connection, feed: Feed) -> list[str]:
     ]
     horizon = sa.case((transfers.c.status == Status.RETR, time.time() + ABOUT_TO_RETRY), else_=time.time())
     due = transfers.c.waits_until.is_(None) | (transfers.c.waits_until <= horizon)
-    stages = {"to retrieve": (Status.SCHE, Status.FETC), "to deliver": (*QUEUED, Status.EXEC)}
+    stages: dict[str, tuple[Status, ...]] = {
+        "to retrieve": (Status.SCHE, Status.FETC),
+        "to deliver": (*QUEUED, Status.EXEC),
+    }
+    if feed.opens_at():
+        stages["to deliver"] = (Status.EXEC,)
     for stage, statuses in stages.items():
         query = sa.select(sa.func.count()).where(
             transfers.c.destination_id == feed.id, transfers.c.status.in_(statuses)
@@ -155,7 +161,8 @@ def transfer_records(db: Connection, feed: Feed, where: Where, limit: int | None
             "error": row.error or (blocked.get(row.via) if waiting else None),
             "source": row.original,
             "checksum": row.checksum,
-            "metadata": row.labels,
+            "metadata": (metadata := feed.spec.metadata | row.labels),
+            "label": timeline_label(metadata),
             "scheduled": _time(row.scheduled_at),
             "next_try": _time(row.waits_until),
             "expires": _time(row.expires_at),

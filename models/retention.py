@@ -9,9 +9,8 @@ from sqlalchemy import Connection
 from models import store
 from models.events import Event, give
 from models.feeds import Feed, destination_row, update_destination
-from models.intake import NO_HOST, forget
 from models.ledger import BATCH, reading, writing
-from models.moves import Where, move
+from models.moves import Where, forget, move
 from models.settings import settings
 from models.tables import EXPIRING, destinations, files, runs, transfers
 from rules.errors import StoreFullError
@@ -49,11 +48,12 @@ def expire(destination_id: int | None = None) -> int:
     return failed
 
 
-def purge() -> int:
+def purge(destination_id: int | None = None) -> int:
     """Let go of every file that is past its time. Returns the bytes freed."""
     with reading() as db:
         due = sa.exists().where(transfers.c.destination_id == destinations.c.id, transfers.c.purge_at <= time.time())
-        concerned = db.scalars(sa.select(destinations.c.id).where(due)).all()
+        chosen = sa.true() if destination_id is None else destinations.c.id == destination_id
+        concerned = db.scalars(sa.select(destinations.c.id).where(chosen, due)).all()
     freed = 0
     for id in concerned:
         while (size := _purge_batch(id, transfers.c.purge_at <= time.time(), BATCH)) is not None:
@@ -69,7 +69,7 @@ def _purge_batch(destination_id: int, where: Where, count: int) -> int | None:
         if not (ids := db.scalars(query.order_by(transfers.c.purge_at).limit(count)).all()):
             return None
         these = transfers.c.id.in_(ids)
-        reason = f"expired: {NO_HOST}"
+        reason = "expired in HOLD"
         move(db, these & (transfers.c.status == Status.HOLD), Status.STOP, reason, error=reason)
         size, keys = let_go(db, destination_id, these)
     remove_copies(keys)

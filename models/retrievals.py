@@ -2,71 +2,96 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import intake
 from models.deliveries import Claim, with_files
 from models.events import Event, give
 from models.feeds import Feed, FeedHost
-from models.moves import Where, move, owned
-from models.records import of_line, version_columns
-from models.store import Copy
+from models.intake import Arrival, Receipt, take_in, terms_columns
+from models.ledger import batches, insert_all
+from models.moves import Where, forget, move, owned
+from models.network import Network
+from models.records import version_columns
 from models.tables import RETRIEVABLE, Transfer, files, records, transfers
 from rules.entries import Entry
 from rules.limits import Pool
+from rules.scheduling import Terms
 from rules.statuses import Status
-from rules.verdicts import Stage
+from rules.verdicts import Handling, Stage
 
 
 class Wanted(NamedTuple):
-    """A remote file to retrieve."""
+    """A remote file to queue."""
 
     path: str
-    target: str
-    entry: Entry
+    terms: Terms
+    handling: Handling
     failed_as: int | None = None  # the transfer that could not retrieve this version before
+
+    def file(self, host: FeedHost) -> dict[str, Any]:
+        """The columns of its data file, before any bytes have come."""
+        listed = self.handling.listed
+        return {
+            "original": self.path,
+            "source_id": host.id,
+            "size": listed.size,
+            "modified_at": listed.time,
+            "labels": dict(self.terms.metadata),
+            "handling": self.handling.stored(),
+            "checksum": None,
+            "copy_key": None,
+        }
 
 
 class Fetched(NamedTuple):
-    claim: Claim
+    arrival: Arrival
     host: FeedHost
-    copy: Copy
     entry: Entry  # the version that was read
     unsure: bool
 
 
 def schedule(db: Connection, feed: Feed, host: FeedHost, wanted: Sequence[Wanted]) -> list[int]:
     """Queue retrievals, and return their transfers' ids in order. One that failed before goes on as itself."""
-    again = transfers.c.id.in_([each.failed_as for each in wanted if each.failed_as]) & ~transfers.c.keeps_file
+    again = transfers.c.id.in_([each.failed_as for each in wanted if each.failed_as]) & ~transfers.c.latest
     requeued = move(db, again, Status.SCHE, "listed again", via=host.id, starts=0, requeues=transfers.c.requeues + 1)
     kept = {row.id for row in requeued}
-    queued = {"priority": intake.DEFAULT_PRIORITY, "scheduled_at": time.time(), "via": host.id}
-    new = [
-        (
-            {
-                "original": each.path,
-                "source_id": host.id,
-                "size": each.entry.size,
-                "modified_at": each.entry.time,
-            },
-            queued | {"target": each.target},
-        )
-        for each in wanted
-        if each.failed_as not in kept
+    new = [each for each in wanted if each.failed_as not in kept]
+    file_ids = insert_all(db, files, [each.file(host) for each in new])
+    rows = [
+        terms_columns(each.terms)
+        | {"destination_id": feed.id, "file_id": id, "via": host.id, "queued_at": each.terms.earliest}
+        for each, id in zip(new, file_ids, strict=True)
     ]
-    ids = intake.add_transfers(db, feed, new)
+    ids = insert_all(db, transfers, rows)
     move(db, transfers.c.id.in_(ids), Status.SCHE, f"discovered on {host.name}")
     fresh = iter(ids)
     return [each.failed_as if each.failed_as and each.failed_as in kept else next(fresh) for each in wanted]
 
 
+def terms_of(claim: Claim) -> Terms:
+    """The terms that a retrieval was scheduled on."""
+    transfer = claim.transfer
+    lifetime = None if transfer.expires_at is None else transfer.expires_at - transfer.scheduled_at
+    delay = transfer.scheduled_at - transfer.queued_at
+    return Terms(
+        transfer.target,
+        transfer.priority,
+        transfer.queued_at,
+        delay,
+        lifetime,
+        transfer.standby,
+        claim.file.labels,
+        transfer.asap,
+    )
+
+
 def unschedule(db: Connection, ids: Sequence[int]) -> None:
     """Drop retrievals of versions that are no longer there, unless they have begun."""
     if ids:
-        intake.forget(db, transfers.c.id.in_(ids) & (transfers.c.status == Status.SCHE))
+        forget(db, transfers.c.id.in_(ids) & (transfers.c.status == Status.SCHE))
 
 
 _HEAD = (
@@ -111,53 +136,37 @@ def claim(db: Connection, feed: Feed, host: FeedHost, run_id: str, most: int, ro
     return with_files(db, sorted(rows, key=lambda row: ids.index(row.id)))
 
 
-def arrive(db: Connection, feed: Feed, run_id: str, fetched: Sequence[Fetched]) -> list[Copy]:
-    """Record retrieved files and queue them for delivery. Returns the copies that turned out not to be needed."""
-    mine = set(
-        db.scalars(sa.select(transfers.c.id).where(owned(run_id, *(each.claim.transfer.id for each in fetched))))
-    )
-    newest = intake.newest_versions(db, feed, [each.claim.transfer.target for each in fetched])
-    spare, repeats, admitted = [], [], []
-    for each in fetched:
-        transfer, file = each.claim
-        version = newest.get(transfer.target)
-        if transfer.id not in mine:
-            spare.append(each.copy)
-            continue
-        seen = version_columns(each.entry) | {"stage": Stage.UNSURE if each.unsure else Stage.TAKEN}
-        db.execute(
-            _RECORD,
-            seen | {"destination": feed.id, "host": each.host.id, "at": file.original, "of": transfer.id},
-        )
-        if version and version.covers(each.copy):
-            spare.append(each.copy)
-            repeats.append(transfer.id)
-        else:
-            db.execute(_FILE, intake.stored(each.copy) | {"modified_at": each.entry.time, "file": file.id})
-            admitted.append(transfer.id)
-    if repeats:
-        intake.forget(db, transfers.c.id.in_(repeats))
-    intake.admit(db, feed, admitted, "retrieved", host_id=None, starts=0, requeues=0)
-    return spare
+def arrive(db: Connection, network: Network, fetched: Sequence[Fetched]) -> list[Receipt]:
+    """Record retrieved files, and queue them for delivery."""
+    seen = [
+        version_columns(each.entry) | {"stage": Stage.UNSURE if each.unsure else Stage.TAKEN, "of": retrieval.id}
+        for each in fetched
+        if (retrieval := each.arrival.retrieval)
+    ]
+    if seen:
+        db.execute(_RECORD, seen)
+    return take_in(db, network, [each.arrival for each in fetched], "retrieved")
 
 
-_FILE = files.update().where(files.c.id == sa.bindparam("file"))
-_RECORD = records.update().where(
-    records.c.destination_id == sa.bindparam("destination"),
-    records.c.host_id == sa.bindparam("host"),
-    records.c.path == sa.bindparam("at"),
-    records.c.transfer_id == sa.bindparam("of"),
-)
+_RECORD = records.update().where(records.c.transfer_id == sa.bindparam("of"))
 
 
-def _record_of(transfer: Transfer, host_id: int, path: str) -> Where:
-    return of_line(transfer.destination_id, host_id) & (records.c.path == path) & (records.c.transfer_id == transfer.id)
+def forget_record(db: Connection, transfer_id: int) -> None:
+    """Whatever is listed under that name from now on is new."""
+    db.execute(records.delete().where(records.c.transfer_id == transfer_id))
 
 
-def discard(db: Connection, run_id: str, claim: Claim, host_id: int) -> None:
+def discard(db: Connection, run_id: str, transfer: Transfer) -> None:
     """The file was still being written: forget it, so that discovery finds it afresh."""
-    db.execute(records.delete().where(_record_of(claim.transfer, host_id, claim.file.original)))
-    intake.forget(db, owned(run_id, claim.transfer.id))
+    forget_record(db, transfer.id)
+    forget(db, owned(run_id, transfer.id))
+
+
+def safely_stored(db: Connection, ids: Sequence[int]) -> set[int]:
+    """Those of the transfers whose bytes are in the store, or were until they had been delivered."""
+    safe = files.c.checksum.is_not(None) & (transfers.c.keeps_file | (transfers.c.status == Status.DONE))
+    query = sa.select(transfers.c.id).join(files).where(safe)
+    return {id for batch in batches(ids) for id in db.scalars(query.where(transfers.c.id.in_(batch)))}
 
 
 def put_back(db: Connection, run_id: str, transfer: Transfer, reason: str, *, cut: bool = False) -> None:
@@ -165,12 +174,11 @@ def put_back(db: Connection, run_id: str, transfer: Transfer, reason: str, *, cu
     move(db, owned(run_id, transfer.id), Status.SCHE, reason, **values)
 
 
-def fail(db: Connection, feed: Feed, host_id: int, where: Where, error: str) -> None:
-    """These files can't be retrieved for now. Each discovery tries again, and only the first failure is an event."""
-    claims = with_files(db, move(db, where, Status.FAIL, error, error=error))
-    for transfer, file in claims:
-        db.execute(records.update().where(_record_of(transfer, host_id, file.original)).values(stage=Stage.FAILED))
-    if news := [transfer for transfer, _ in claims if not transfer.warned]:
+def fail(db: Connection, feed: Feed, where: Where, error: str) -> None:
+    """These files can't be retrieved for now. Each discovery tries again; only the first failure is an event."""
+    failed = move(db, where, Status.FAIL, error, error=error)
+    db.execute(records.update().where(records.c.transfer_id.in_([row.id for row in failed])).values(stage=Stage.FAILED))
+    if news := [row for row in failed if not row.warned]:
         db.execute(transfers.update().where(transfers.c.id.in_([row.id for row in news])).values(warned=True))
         targets = [row.target for row in news]
         give(

@@ -76,13 +76,17 @@ class Writer:
         self._hash.update(data)
         self._size += len(data)
 
+    @property
+    def checksum(self) -> str:
+        return self._hash.hexdigest()
+
     def finish(self) -> Copy:
         """Flush the bytes. `sync` must follow, for its name, before the ledger records the copy."""
         with _disk_errors():
             self._file.flush()
             os.fsync(self._file.fileno())
         self._finished = True
-        return Copy(self._key, self._size, self._hash.hexdigest())
+        return Copy(self._key, self._size, self.checksum)
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):  # only what is being thrown away can still be unwritten

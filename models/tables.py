@@ -105,12 +105,14 @@ class DataFile(Table, table=True):
     checksum: str | None = None  # SHA-256
     copy_key: str | None = Field(default=None, index=True)  # its place in the store; None when purged
     labels: dict[str, str] = Field(default_factory=dict, sa_type=sa.JSON)  # its metadata
+    handling: dict[str, Any] | None = Field(default=None, sa_type=sa.JSON)  # see rules.verdicts.Handling
 
 
 # A partial index serves only a query that repeats its condition to the letter.
 DELIVERABLE = "status IN ('WAIT', 'RETR', 'INTR') AND waits_until IS NULL"
 RETRIEVABLE = "status = 'SCHE' AND waits_until IS NULL"
 DELIVERING = "status = 'EXEC'"
+LATEST = "latest"
 EXPIRING = "expires_at IS NOT NULL AND purge_at IS NULL AND finished_at IS NULL"
 SELECTED = 0  # as `via`: whichever Host is selected
 
@@ -125,9 +127,11 @@ class Transfer(Table, table=True):
         sa.Index("expiring", "expires_at", **_only_where(EXPIRING)),
         sa.Index("purgeable", "destination_id", "purge_at", **_only_where("purge_at IS NOT NULL")),
         sa.Index("owned", "run_id", **_only_where("run_id IS NOT NULL")),
-        sa.Index("by_target", "destination_id", "target"),
         sa.Index("by_status", "destination_id", "status", "finished_at"),
-        # Two transfers to one remote path never run at once.
+        # One version of a target counts. No other is sent, so an older one never replaces a newer.
+        sa.Index("one_latest", "destination_id", "target", unique=True, **_only_where(LATEST)),
+        # Two transfers of one target, or to one remote path, never run at once.
+        sa.Index("one_sender", "destination_id", "target", unique=True, **_only_where(DELIVERING)),
         sa.Index("one_writer", "place", unique=True, **_only_where(DELIVERING)),
         # A running transfer always has an owner to reclaim it from, and no other has one.
         sa.CheckConstraint("(status IN ('FETC', 'EXEC')) = (run_id IS NOT NULL)", name="running_is_owned"),
@@ -150,7 +154,8 @@ class Transfer(Table, table=True):
     keeps_file: bool = False  # whether it counts towards its Destination's `stored`
     warned: bool = False  # an event has said that it is about to expire, or that it can't be retrieved
     standby: bool = False
-    superseded: bool = False
+    asap: bool = False
+    latest: bool = False  # of the versions of its target that have arrived
     via: int = Field(default=SELECTED, sa_type=sa.BigInteger)  # the Host that must handle it next
     requeues: int = 0
     starts: int = 0
@@ -189,7 +194,7 @@ class Record(SQLModel, table=True):
 
     destination_id: int = _refers("destination", primary_key=True)
     host_id: int = _refers("host", primary_key=True)
-    path: str = Field(primary_key=True, sa_type=RawText)
+    key: str = Field(primary_key=True, sa_type=RawText)  # its path, unless a `unique...` option says otherwise
     size: int | None = Field(sa_type=sa.BigInteger)
     time: float | None
     precision: float
@@ -197,7 +202,7 @@ class Record(SQLModel, table=True):
     etag: str | None
     stage: str  # see rules.verdicts.Stage
     looked_at: float  # when this version was first listed
-    transfer_id: int | None = Field(default=None, sa_type=sa.BigInteger)
+    transfer_id: int | None = Field(default=None, sa_type=sa.BigInteger, index=True)
     missing_since: float | None = None
 
 

@@ -21,6 +21,10 @@ class DamagedCopyError(TradewindError):
     """The stored copy is missing, or is not what was stored. It must not be delivered."""
 
 
+class OriginError(TradewindError):
+    """A file that isn't in the store can't be read from its origin just now. The recipient is not at fault."""
+
+
 class InterruptError(TradewindError):
     """The run was told to stop at once. Nobody is at fault: requeue the file."""
 

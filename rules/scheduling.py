@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from rules.errors import FileError, InputError
+from rules.errors import FileError, InputError, ParseError
 from rules.facts import NO_METADATA, FileFacts, Stamp
 from rules.language.dates import DateRule
-from rules.metadata import Metadata, product_step
+from rules.metadata import Metadata, parse_metadata, product_step
 from rules.names import clean_target
 from rules.properties import DestinationProperties
 from rules.properties.destination import IncomingOptions, SchedulerOptions
 from rules.properties.per_file import TimingOptions, admits
+from rules.units import parse_period, parse_time
 
 _NO_DEFAULTS = IncomingOptions.model_construct()
 
@@ -27,6 +28,31 @@ class Request(NamedTuple):
     original: str = ""
     file_time: float | None = None
     acquired: bool = False
+
+
+def make_request(
+    *,
+    priority: int | None = None,
+    at: str | None = None,
+    delay: str | None = None,
+    lifetime: str | None = None,
+    metadata: str | None = None,
+    standby: bool = False,
+) -> Request:
+    """A submission's options as an operator types them. The target is left to be filled in for each file."""
+    try:
+        labels = parse_metadata(metadata or "")
+    except ParseError as error:
+        raise InputError(f"metadata: {error.problem}") from None
+    return Request(
+        "",
+        priority,
+        parse_time(at) if at else None,
+        parse_period(delay) if delay else None,
+        parse_period(lifetime) if lifetime else None,
+        standby or None,
+        labels,
+    )
 
 
 class Terms(NamedTuple):

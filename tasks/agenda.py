@@ -10,6 +10,7 @@ from deployments.wake import LOST_AFTER, start_run, wake
 from models import deliveries, retrievals
 from models.feeds import Feed, FeedHost, destination_row, lines, load_feeds
 from models.ledger import reading
+from models.network import Network
 from models.outcomes import Duty
 from models.tables import SELECTED, Destination
 from rules.failover import Selection
@@ -57,7 +58,7 @@ def _deliveries(db: Connection, feed: Feed, row: Destination) -> Agenda:
             duty, not_before = Duty(feed, host, SELECTED, selection.turn, failing), selection.paused_until
         else:  # one lane is enough for the files that it is offered, and leaves the others to the selected Host
             duty, not_before = Duty(feed, host, host.id, selection.turn, on_trial=True), 0.0
-        agenda.add(duty, deliveries.count_due(db, feed.id, duty.via, ENOUGH), not_before)
+        agenda.add(duty, deliveries.count_due(db, feed.id, duty.via, ENOUGH), max(not_before, feed.opens_at()))
     agenda.later(deliveries.next_wait_ends(db, feed.id))
     return agenda
 
@@ -92,6 +93,13 @@ def arrange_run_for(pool: Pool, feed: Feed, *, later: bool = True) -> bool:
     if later and agenda.next_at is not None:
         start_run(JOBS[pool], feed.name, at=agenda.next_at - EARLY)
     return False
+
+
+def wake_receivers(network: Network) -> None:
+    """Files have come to a Destination, and perhaps to its aliases."""
+    for feed in network.feeds.values():
+        if feed.recipients:
+            arrange_run_for(Pool.DISSEMINATION, feed)
 
 
 def wake_waiting(feeds: list[Feed], lost_after: float = LOST_AFTER, *, later: bool = True) -> None:

@@ -1,6 +1,5 @@
 """Dissemination: a lane writes each file under a temporary name, has its size confirmed, and renames it."""
 
-import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,18 +7,14 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import Connection
-
 from deployments.objects import Job
 from models import deliveries, litter, retention, store
-from models.deliveries import Claim
 from models.events import NAMED_FILES, Event, give
-from models.feeds import Feed, FeedHost
+from models.feeds import Feed
 from models.ledger import reading, writing
 from models.outcomes import Delivered, Dispatch, Duty
-from models.runs import check_owner
-from models.tables import Destination, Transfer
-from rules.errors import DamagedCopyError, FileError, HostError, InterruptError, TradewindError
+from models.tables import Destination
+from rules.errors import DamagedCopyError, FileError, HostError, InterruptError, OriginError, TradewindError
 from rules.failover import Selection
 from rules.limits import Pool
 from rules.names import printable
@@ -29,25 +24,13 @@ from tasks.connections import connect, login_for, remove_litter, sweep
 from tasks.crew import Work
 from tasks.flow_run import Log
 from tasks.lanes import Lane, Tally
+from tasks.originals import read_origin
 from tasks.owner import Owner
+from tasks.parcels import Parcel, claim_parcels
 from tasks.slots import Slot
-from transports.contract import Transport, Upload
+from transports.contract import Transport, Upload, Verified
 
 ANNOUNCE_EVERY = 5.0  # seconds of deliveries in one event
-
-
-@dataclass
-class Parcel:
-    """A claimed file, and where it is going."""
-
-    transfer: Transfer
-    copy: store.Copy
-    name: str  # as the Directory gave it
-    path: str
-    temporary: str | None
-    litter: dict[int, str]  # earlier attempts' temporary files
-    upload: Upload | None = None  # once its temporary file may have been opened
-    read_from: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +64,8 @@ class Delivery(Work):
         if time.monotonic() - self._chores_at > 1:
             self._chores_at = time.monotonic()
             retention.expire(self.feed.id)
+            if self.feed.spec.delete_on_success:
+                retention.purge(self.feed.id)
             if self._news.files and time.time() - self._news_since > ANNOUNCE_EVERY:
                 self._clerk.tell(self._announce)
         with reading() as db:
@@ -119,6 +104,7 @@ class Delivery(Work):
     def finish(self) -> None:
         with suppress(InterruptError):
             self._clerk.ask(self._announce)
+            retention.purge(self.feed.id)
         if self.owner.stop_reason and self._selected in self.feed.hosts:
             # Interrupted files leave nothing behind, if the Host answers at once. Housekeeping tries later too.
             sweeper = threading.Thread(target=sweep, args=[self.feed.hosts[self._selected]], daemon=True)
@@ -149,41 +135,65 @@ class Delivery(Work):
         transfer, duty, upcoming = parcel.transfer, slot.duty, None
         try:
             try:
-                verified = lane.attempt(lambda transport: transport.stage(self._prepare(lane, transport, parcel)))
+                verified = self._stage(lane, parcel)
                 # The answer comes after the last file's DONE is committed, so a crash repeats only this one.
                 upcoming = self._clerk.ask(Next(slot if lane.may_go_on(slot) else None))
                 transport = lane.transport()
                 assert parcel.upload
-                transport.publish(parcel.upload, self._prepare(lane, transport, upcoming) if upcoming else None)
+                early = self._prepare(lane, transport, upcoming, upcoming.copy) if upcoming and upcoming.copy else None
+                transport.publish(parcel.upload, early)
             except FileError as error:
                 self._remove_temporary(lane, parcel)
                 self.warn(f"{duty.host.name} refused {transfer.target}: {error}")
                 self._clerk.tell(partial(Dispatch.refused, transfer=transfer, duty=duty, error=str(error)))
             else:
-                self._clerk.tell(Delivered(transfer, duty, parcel.name, verified, parcel.copy.size))
+                self._clerk.tell(Delivered(transfer, duty, parcel.name, verified, parcel.upload.size))
             return upcoming
-        except (HostError, DamagedCopyError, InterruptError) as error:
+        except (HostError, DamagedCopyError, OriginError, InterruptError) as error:
             slot.wanted_back = True
             if upcoming:
                 self._clerk.tell(partial(Dispatch.untried, transfer=upcoming.transfer))
             self._give_up(lane, parcel, duty, error)
             return None
 
-    def _prepare(self, lane: Lane, transport: Transport, parcel: Parcel) -> Upload:
+    def _stage(self, lane: Lane, parcel: Parcel) -> Verified:
+        """Write the file under its temporary name: from the store, or else by way of its origin."""
+
+        def stage(copy: store.Copy) -> Verified:
+            return lane.attempt(lambda transport: transport.stage(self._prepare(lane, transport, parcel, copy)))
+
+        if parcel.copy is None:
+            borrowed = read_origin(parcel.file, self.owner.id, lane.check_interrupt)
+            try:
+                return stage(borrowed)
+            finally:
+                store.remove(borrowed.key)
+        try:
+            return stage(parcel.copy)
+        except DamagedCopyError as damage:
+            lane.cut()
+            try:
+                copy = read_origin(parcel.file, self.owner.id, lane.check_interrupt)
+            except DamagedCopyError as error:
+                raise DamagedCopyError(f"{damage}, and {error}") from error
+            self.warn(f"{parcel.transfer.target} was fetched again, because {damage}")
+        store.sync(self.owner.id)
+        self._clerk.ask(partial(Dispatch.recovered, file=parcel.file, copy=copy))
+        store.remove(parcel.copy.key)
+        return stage(copy)
+
+    def _prepare(self, lane: Lane, transport: Transport, parcel: Parcel, copy: store.Copy) -> Upload:
         """Clear the way for an attempt. After a reconnect, it is read from the start again."""
         if parcel.upload is None or parcel.read_from:
             remove_litter(transport, parcel.litter)
-            reader = store.Reader(parcel.copy)
+            reader = store.Reader(copy)
 
             def read(size: int) -> bytes:
                 lane.check_interrupt()
                 parcel.read_from = True
                 return reader.read(size)
 
-            parcel.upload, parcel.read_from = (
-                Upload(parcel.path, parcel.temporary, parcel.copy.size, read),
-                False,
-            )
+            parcel.upload, parcel.read_from = Upload(parcel.path, parcel.temporary, copy.size, read), False
         return parcel.upload
 
     def _remove_temporary(self, lane: Lane, parcel: Parcel) -> None:
@@ -200,6 +210,9 @@ class Delivery(Work):
             self.log.error("%s", printable(f"{transfer.target} has failed: {error}"))
             self._clerk.ask(partial(Dispatch.failed, transfer=transfer, error=str(error), littered=True))
             sweep(lane.host)
+        elif isinstance(error, OriginError):
+            self.warn(f"{transfer.target} has to wait: {error}")
+            self._clerk.ask(partial(Dispatch.put_off, transfer=transfer, duty=duty, error=str(error), littered=True))
         else:
             self._host_failed(lane, error, partial(Dispatch.cut, transfer=transfer, duty=duty, error=str(error)))
 
@@ -216,7 +229,6 @@ class Delivery(Work):
         answers: list[Parcel | None] = [None] * len(requests)
         with writing() as db:
             dispatch = Dispatch(db, self.feed, self.owner.id)
-            check_owner(db, self.owner.id)
             if done:
                 dispatch.delivered(done)
             for request in requests:
@@ -229,23 +241,13 @@ class Delivery(Work):
                     else:
                         request.slot.wanted_back = True
             for duty, indexes in asking.items():
-                claims = deliveries.claim(db, duty.feed, duty.host, duty.via, self.owner.id, len(indexes))
-                for index, claim in zip(indexes, claims, strict=False):
-                    answers[index] = self._address(db, duty.host, claim)
+                for index, parcel in zip(
+                    indexes, claim_parcels(dispatch, duty, self.owner.id, len(indexes)), strict=False
+                ):
+                    answers[index] = parcel
         for each in done:
             self._count(each)
         return answers
-
-    def _address(self, db: Connection, host: FeedHost, claim: Claim) -> Parcel | None:
-        transfer, address = claim.transfer, host.spec.address
-        name = host.spec.template.resolve(transfer.target)
-        path = address.locate(name)
-        directory = path[: path.rfind("/") + 1]
-        temporary = f"{directory}.tradewind-{secrets.token_hex(8)}.tmp" if host.spec.method.use_temporary_name else None
-        if not deliveries.reserve(db, self.owner.id, transfer.id, address.place(path), temporary):
-            return None
-        left = litter.on_host(db, host.id, transfer.id) if transfer.requeues else {}
-        return Parcel(transfer, claim.copy, name, path, temporary, left)
 
     def _count(self, delivered: Delivered) -> None:
         if not self._news.files:

@@ -2,28 +2,34 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 
 from sqlalchemy import Connection
 
-from models import health, records, retrievals
+from models import health, intake, records, retrievals
 from models.feeds import Feed, FeedHost, destination_row, line_is, lines, update_line
+from models.intake import Arrival
 from models.ledger import batches, reading, writing
-from models.retrievals import Wanted
+from models.network import Network, load_network
 from models.runs import check_owner
 from models.tables import associations, transfers
 from rules import versions
-from rules.errors import HostError, InterruptError, TradewindError
+from rules.errors import FileError, HostError, InterruptError, TradewindError
 from rules.limits import Pool
-from rules.units import format_size
+from rules.units import MINUTE, format_size
 from rules.verdicts import Known, Stage, Verdict
-from tasks.agenda import arrange_run_for
+from tasks.agenda import arrange_run_for, wake_receivers
+from tasks.connections import connect
+from tasks.originals import remove_unchanged
 from tasks.owner import Owner
-from tasks.survey import Survey, survey
+from tasks.survey import Check, Survey, survey
+from transports.contract import Transport
 
 MOST_LOOKS = 4  # in one cycle; a file that is still growing after them waits for the next
+LONGEST_CYCLE = 10 * MINUTE  # the same, for a long `settle`
+MOST_PROBLEMS = 20  # in a report
 
 
 @dataclass
@@ -34,13 +40,15 @@ class Report:
     listed: int = 0
     queued: int = 0
     bytes: int = 0
+    deleted: int = 0
     skipped: dict[str, int] = field(default_factory=dict)  # how many, by reason
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        skipped = "".join(f"; {count:,} {reason}" for reason, count in Counter(self.skipped).most_common(5))
-        return f"listed {self.listed:,}, queued {self.queued:,} ({format_size(self.bytes)}){skipped}"
+        skipped = "".join(f"; {count:,} skipped: {reason}" for reason, count in Counter(self.skipped).most_common(5))
+        deleted = f", deleted {self.deleted:,}" if self.deleted else ""
+        return f"listed {self.listed:,}, queued {self.queued:,} ({format_size(self.bytes)}){deleted}{skipped}"
 
 
 def run_cycles(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> list[Report]:
@@ -99,25 +107,52 @@ def _cycle(feed: Feed, host: FeedHost, owner: Owner, last_look: float, report: R
     settling: set[str] | None = None
     taken: set[str] = set()
     for look in range(MOST_LOOKS):
-        found = survey(feed, host, last_look, check)
-        looked_at = time.time()
-        queued = _record(feed, host, owner, found, looked_at)
-        taken.update(each.path for each in queued)
-        _report(report, found, queued, taken)
-        if queued:
-            with suppress(TradewindError):  # housekeeping makes up for it
-                arrange_run_for(Pool.RETRIEVAL, feed)
-        unready = {path for path, verdict in found.verdicts.items() if verdict is Verdict.SETTLING}
+        with closing(connect(host)) as transport:
+            found = survey(feed, host, transport, last_look, check)
+            looked_at = time.time()
+            queued = _record(feed, host, owner, found, looked_at)
+            taken.update(queued)
+            _report(report, found, queued, taken)
+            if queued:
+                _pass_on(feed, left=any(found.found[key].line.options.no_retrieval for key in queued))
+            _delete(host, transport, found, report, check)
+        unready = {key for key, verdict in found.verdicts.items() if verdict is Verdict.SETTLING}
         settling = unready if settling is None else settling & unready
         if not settling or look == MOST_LOOKS - 1:
             return
         last_look = found.at
-        while time.time() < looked_at + host.spec.options.acquisition.settle:
+        next_look = looked_at + max(found.found[key].line.options.settle for key in settling)
+        if next_look > report.at + LONGEST_CYCLE:
+            return
+        while time.time() < next_look:
             check()
             time.sleep(0.05)
 
 
-def _interrupter(feed: Feed, owner: Owner) -> Callable[[], None]:
+def _pass_on(feed: Feed, *, left: bool) -> None:
+    """`left` says that some files were queued without being retrieved."""
+    with suppress(TradewindError):  # housekeeping makes up for it
+        arrange_run_for(Pool.RETRIEVAL, feed)
+        if left:
+            with reading() as db:
+                network = load_network(db, feed.id)
+            wake_receivers(network)
+
+
+def _delete(host: FeedHost, transport: Transport, found: Survey, report: Report, check: Check) -> None:
+    for file in found.to_delete.values():
+        check()
+        try:
+            if remove_unchanged(transport, host.spec.address.locate(file.path), file.entry):
+                report.deleted += 1
+                if (known := found.known.get(file.key)) and known.transfer_id:
+                    with writing() as db:
+                        retrievals.forget_record(db, known.transfer_id)
+        except FileError as error:
+            report.problems = [*report.problems, str(error)][:MOST_PROBLEMS]
+
+
+def _interrupter(feed: Feed, owner: Owner) -> Check:
     next_look = 0.0
 
     def check() -> None:
@@ -133,70 +168,88 @@ def _interrupter(feed: Feed, owner: Owner) -> Callable[[], None]:
     return check
 
 
-def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey, looked_at: float) -> list[Wanted]:
-    """Write what a survey changes. An unchanged file costs no write."""
+def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey, looked_at: float) -> list[str]:
+    """Write what a survey changes, and return the keys that it queued. An unchanged file costs no write."""
     queued = []
-    for batch in batches(path for path in found.found if _is_news(found, path)):
+    for batch in batches(key for key in found.found if _is_news(found, key)):
+        with reading() as db:
+            network = load_network(db, feed.id)
+        left = {key: _left_at_origin(network, host, found, key) for key in batch}
         with writing() as db:
-            destination_row(db, feed.id, lock=True)
+            intake.lock_network(db, network)
             check_owner(db, owner.id)
-            queued += _record_batch(db, feed, host, found, batch, looked_at)
-    gone = [] if found.problems else [p for p, known in found.known.items() if p not in found.found]
-    for batch in batches(gone):
+            queued += _record_batch(db, network, host, found, left, looked_at)
+    for batch in batches(() if found.cut_short else found.known.keys() - found.found.keys()):
         with writing() as db:
             records.note_missing(db, feed.id, host.id, batch)
     with writing() as db:
         destination_row(db, feed.id, lock=True)
-        if not found.problems:
+        if not found.cut_short:
             records.forget_missing(db, feed.id, host.id)
         if line := lines(db, feed.id).get(host.id):
             health.note_success(db, feed, line)
     return queued
 
 
-def _is_news(found: Survey, path: str) -> bool:
-    known, verdict = found.known.get(path), found.verdicts[path]
-    if known is None or known.missing or path in found.shifted:
-        return True
+def _is_news(found: Survey, key: str) -> bool:
+    known, verdict = found.known.get(key), found.verdicts[key]
     if verdict is Verdict.SETTLING:
-        return not versions.same_version(known.entry, found.found[path].entry)
-    return verdict.takes and not (path in found.clashes and verdict is Verdict.AGAIN)
+        return known is None or known.missing or not versions.same_version(known.entry, found.found[key].entry)
+    if key in found.wanted and not (key in found.clashes and verdict is Verdict.AGAIN):
+        return True
+    return known is not None and (known.missing or key in found.shifted)
+
+
+def _left_at_origin(network: Network, host: FeedHost, found: Survey, key: str) -> Arrival | None:
+    """With `noretrieval`, a file goes straight into the delivery queue."""
+    wanted = found.wanted.get(key)
+    if wanted and key not in found.clashes and found.found[key].line.options.no_retrieval:
+        return Arrival(wanted.file(host), wanted.terms, network.route(wanted.terms))
+    return None
 
 
 def _record_batch(
-    db: Connection, feed: Feed, host: FeedHost, found: Survey, paths: list[str], looked_at: float
-) -> list[Wanted]:
+    db: Connection, network: Network, host: FeedHost, found: Survey, batch: dict[str, Arrival | None], looked_at: float
+) -> list[str]:
+    feed = network.origin
     notes: dict[str, Known] = {}
-    wanted, outdated = [], []
-    for path in paths:
-        known, verdict, finding = found.known.get(path), found.verdicts[path], found.found[path]
-        earlier = known.transfer_id if known else None
-        if verdict.takes:
-            wanted.append(Wanted(path, finding.target, finding.entry, earlier if verdict is Verdict.AGAIN else None))
-        elif verdict is Verdict.SETTLING:
-            notes[path] = Known(finding.entry, Stage.SETTLING, looked_at)
+    outdated = []
+    for key in batch:
+        known, verdict, entry = found.known.get(key), found.verdicts[key], found.found[key].entry
+        if key in found.wanted or verdict is Verdict.SETTLING:
+            notes[key] = Known(entry, Stage.TAKEN if key in found.wanted else Stage.SETTLING, looked_at)
+            if known and known.transfer_id and verdict is not Verdict.AGAIN:
+                outdated.append(known.transfer_id)
         elif known:
-            notes[path] = known._replace(entry=finding.entry) if path in found.shifted else known
-            continue
-        if earlier and verdict is not Verdict.AGAIN:
-            outdated.append(earlier)
+            notes[key] = known._replace(entry=entry) if key in found.shifted else known
     retrievals.unschedule(db, outdated)
-    ids = retrievals.schedule(db, feed, host, wanted)
-    notes |= {each.path: Known(each.entry, Stage.TAKEN, looked_at, id) for each, id in zip(wanted, ids, strict=True)}
-    records.remember(db, feed.id, host.id, notes.items())
-    for each, id in zip(wanted, ids, strict=True):
-        if each.path in found.clashes:
-            retrievals.fail(db, feed, host.id, transfers.c.id == id, f"{each.path}: {found.reason(each.path)}")
-    return [each for each in wanted if each.path not in found.clashes]
+    left = {key: arrival for key, arrival in batch.items() if arrival}
+    to_fetch = [key for key in batch if key in found.wanted and key not in left]
+    ids = dict(zip(to_fetch, retrievals.schedule(db, feed, host, [found.wanted[key] for key in to_fetch]), strict=True))
+    receipts = intake.take_in(db, network, list(left.values()), f"discovered on {host.name}, and left there")
+    for key, receipt in zip(left, receipts, strict=True):
+        if receipt.id is None:  # the queue has filled up meanwhile
+            del notes[key]
+        else:
+            ids[key] = receipt.id
+    records.remember(
+        db,
+        feed.id,
+        host.id,
+        ((key, note._replace(transfer_id=ids.get(key, note.transfer_id))) for key, note in notes.items()),
+    )
+    for key in ids.keys() & found.clashes.keys():
+        retrievals.fail(db, feed, transfers.c.id == ids[key], f"{found.found[key].path}: {found.clashes[key]}")
+    return [key for key in ids if key not in found.clashes]
 
 
-def _report(report: Report, found: Survey, queued: list[Wanted], taken: set[str]) -> None:
+def _report(report: Report, found: Survey, queued: list[str], taken: set[str]) -> None:
     """Add a look to the cycle's report. What is listed and skipped is as the last look saw it."""
     report.queued += len(queued)
-    report.bytes += sum(each.entry.size or 0 for each in queued)
-    passed_over = {each.path: each.reason for each in found.skipped if each.path not in found.found}
-    report.listed = len(found.found) + len(passed_over)
-    left = (verdict for path, verdict in found.verdicts.items() if path not in taken and path not in found.clashes)
-    report.skipped = dict((Counter(passed_over.values()) + Counter(map(str, left))).most_common(20))
-    report.problems = found.problems + [f"{path}: {found.reason(path)}" for path in list(found.clashes)[:10]]
-    report.notes = found.notes
+    report.bytes += sum(found.found[key].entry.size or 0 for key in queued)
+    report.listed = len(found.passed_over) + len({file.path for file in found.found.values()} | found.to_delete.keys())
+    reasons = Counter(each.why.reason for each in found.passed_over.values())
+    reasons.update(str(found.reason(key)) for key in found.found if key not in taken)
+    report.skipped = dict(reasons.most_common(MOST_PROBLEMS))
+    report.problems = list(islice(found.problems, MOST_PROBLEMS))
+    report.notes = found.notes[:MOST_PROBLEMS]

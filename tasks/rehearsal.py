@@ -1,16 +1,24 @@
-"""Looking at Acquisition Hosts without fetching anything: a dry run, and marking what is there as seen."""
+"""Trying a catalogue out without moving a file: a dry run of discovery, marking as seen, and a preview of paths."""
 
+import time
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 from models import records
 from models.feeds import Feed, FeedHost, lines
+from models.intake import NO_HOST
 from models.ledger import batches, reading, writing
+from models.network import load_network
+from rules.aliases import Route
 from rules.entries import Entry
-from rules.errors import HostError, InputError
+from rules.errors import FileError, HostError, InputError
+from rules.facts import TransferFacts
 from rules.limits import Pool
+from rules.scheduling import Request, queue_terms
 from rules.units import format_time
 from rules.verdicts import Known, Stage, Verdict
+from tasks.connections import connect
 from tasks.survey import Survey, survey
 
 
@@ -18,43 +26,34 @@ def dry_run(feed: Feed, host: str | None) -> tuple[list[dict[str, Any]], list[st
     """Each listed entry with its verdict, and what else the operator should know. Nothing is recorded."""
     entries, warnings = [], []
     for source, found in _surveys(feed, host):
-        judged: list[tuple[str, Entry, str | None, bool, str]] = [
-            (f.path, f.entry, f.target, _would_take(found, f.path), found.reason(f.path)) for f in found.found.values()
-        ]
-        judged += [(s.path, s.entry, None, False, s.reason) for s in found.skipped if s.path not in found.found]
-        entries += [
-            {
-                "host": source.name,
-                "path": path,
-                "selected": selected,
-                "reason": reason,
-                "target": target,
-                "size": entry.size,
-                "time": None if entry.time is None else format_time(entry.time),
-            }
-            for path, entry, target, selected, reason in sorted(judged, key=lambda each: each[0])
-        ]
-        warnings += [f"{source.name}: {text}" for text in (*found.problems, *found.notes)]
+        judged = {path: _record(path, entry, why.reason) for path, (entry, why) in found.passed_over.items()}
+        for key, file in found.found.items():
+            judged[file.path] = _record(file.path, file.entry, found.reason(key), file.target, found.would_take(key))
+        for path, file in found.to_delete.items():
+            judged[path] = _record(path, file.entry, "would be deleted from the Host")
+        entries += [{"host": source.name} | judged[path] for path in sorted(judged)]
+        warnings += [f"{source.name}: {text}" for text in (*found.cut_short, *found.notes)]
     return entries, warnings
+
+
+def _record(path: str, entry: Entry, reason: str, target: str | None = None, selected: bool = False) -> dict[str, Any]:
+    when = None if entry.time is None else format_time(entry.time)
+    return {"path": path, "selected": selected, "reason": reason, "target": target, "size": entry.size, "time": when}
 
 
 def mark_seen(feed: Feed, host: str | None) -> int:
     """Record the files that discovery would take as done, without fetching them. Returns how many."""
     count = 0
     for source, found in _surveys(feed, host):
-        if found.problems:
-            raise HostError(f"{source.name}: {found.problems[0]}")
-        for batch in batches(each for each in found.found.values() if _would_take(found, each.path)):
+        if found.cut_short:
+            raise HostError(f"{source.name}: {found.cut_short[0]}")
+        fresh = (key for key, verdict in found.verdicts.items() if verdict.takes or verdict is Verdict.SETTLING)
+        for batch in batches(fresh):
             with writing() as db:
-                seen = ((each.path, Known(each.entry, Stage.TAKEN, found.at)) for each in batch)
+                seen = ((key, Known(found.found[key].entry, Stage.TAKEN, found.at)) for key in batch)
                 records.remember(db, feed.id, source.id, seen)
             count += len(batch)
     return count
-
-
-def _would_take(found: Survey, path: str) -> bool:
-    """Now, or once it has settled."""
-    return path not in found.clashes and (found.verdicts[path].takes or found.verdicts[path] is Verdict.SETTLING)
 
 
 def _surveys(feed: Feed, host: str | None) -> Iterator[tuple[FeedHost, Survey]]:
@@ -66,6 +65,42 @@ def _surveys(feed: Feed, host: str | None) -> Iterator[tuple[FeedHost, Survey]]:
         with reading() as db:
             last_look = lines(db, feed.id)[source.id].discovery_started_at
         try:
-            yield source, survey(feed, source, last_look)
+            with closing(connect(source)) as transport:
+                found = survey(feed, source, transport, last_look)
         except HostError as error:
             raise HostError(f"{source.name}: {error}") from error
+        yield source, found
+
+
+def preview(feed: Feed, request: Request, size: int) -> Iterator[dict[str, Any]]:
+    """Where a file would go: a record for each Dissemination Host of the Destination and of its aliases."""
+    now = time.time()
+    with reading() as db:
+        network = load_network(db, feed.id)
+    terms = queue_terms(request._replace(file_time=now), feed.name, feed.spec.options, now)
+    routing = network.route(terms)
+    for name, sender, its in [Route(feed.name, "", terms), *routing.routes]:
+        receiver = network.feeds[name]
+        record = {"destination": name, "via": sender or None, "target": its.target, "priority": its.priority}
+        record |= {"scheduled": format_time(its.scheduled), "host": None, "path": None, "error": None}
+        if not receiver.disseminates:
+            yield record | {"error": NO_HOST}
+        for host in (host for host in receiver.hosts.values() if host.pool is Pool.DISSEMINATION):
+            facts = TransferFacts(
+                receiver.facts(host),
+                its.target,
+                max(now, its.scheduled),
+                size=size,
+                original=request.original,
+                priority=its.priority,
+                scheduled=its.scheduled,
+                arrived=now,
+                metadata={**receiver.spec.metadata, **its.metadata},
+                asap=its.asap,
+            )
+            try:
+                yield record | {"host": host.name, "path": host.spec.address.locate(host.spec.template.resolve(facts))}
+            except FileError as error:
+                yield record | {"host": host.name, "error": str(error)}
+    blank = dict.fromkeys(["via", "target", "priority", "scheduled", "host", "path"])
+    yield from (blank | {"destination": name, "error": problem} for name, problem in routing.problems.items())

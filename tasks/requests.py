@@ -6,8 +6,8 @@ from deployments.objects import Job
 from deployments.wake import start_run
 from models.feeds import Feed, FeedHost, update_line
 from models.ledger import writing
-from rules.catalogue.file import suggest
 from rules.errors import InputError
+from rules.language.source import suggestion
 
 
 def sources_named(feed: Feed, host: str | None) -> list[FeedHost]:
@@ -17,7 +17,7 @@ def sources_named(feed: Feed, host: str | None) -> list[FeedHost]:
     if found := [each for each in feed.sources.values() if each.name.lower() == host.lower()]:
         return found
     names = [each.name for each in feed.sources.values()]
-    raise InputError(f"{feed.name} has no enabled Acquisition Host {host}{suggest(host, names)}")
+    raise InputError(f"{feed.name} has no enabled Acquisition Host {host}{suggestion(host, names)}")
 
 
 def request_discovery(feed: Feed, host: str | None) -> None:

@@ -12,8 +12,10 @@ from deployments.objects import Job
 from models import health, retention, retrievals, store
 from models.deliveries import Claim
 from models.feeds import Feed, FeedHost, current, destination_row, lines
+from models.intake import Arrival, lock_network
 from models.ledger import reading, writing
 from models.moves import owned
+from models.network import load_network
 from models.outcomes import Duty
 from models.retrievals import Fetched
 from models.runs import check_owner
@@ -24,11 +26,13 @@ from rules.errors import ChangedError, FileError, HostError, InterruptError, Sto
 from rules.limits import Pool
 from rules.names import printable
 from rules.units import format_size
-from tasks.agenda import LOOK_FOR_ROOM, Agenda, agenda_of, arrange_run_for
+from rules.verdicts import Handling
+from tasks.agenda import LOOK_FOR_ROOM, Agenda, agenda_of, wake_receivers
 from tasks.clerk import Clerk
 from tasks.crew import Work
 from tasks.flow_run import Log
 from tasks.lanes import Lane
+from tasks.originals import remove_unchanged
 from tasks.owner import Owner
 from tasks.requests import request_discovery
 from tasks.slots import Slot
@@ -52,6 +56,9 @@ class Retrieval(Work):
         super().__init__(feed, owner, log)
         self._clerk: Clerk[Request, Claim | None] = Clerk(self._commit, owner, log)
         self._passed_on = 0  # files that the dissemination has been woken for
+        self._pass_on_at = 0.0
+        with reading() as db:
+            self._network = load_network(db, feed.id)
         self._unfinished: set[str] = set()  # Hosts with a file that was still being written
         self._look_for_room_at = 0.0
 
@@ -73,35 +80,35 @@ class Retrieval(Work):
         """Pause while no next file fits in the store, and go on when one does."""
         feed = self.feed
         with reading() as db:
-            heads = {host: retrievals.head(db, feed, host.id, 1) for host in feed.sources.values()}
+            heads = [retrievals.head(db, feed, host_id, 1) for host_id in feed.sources]
             under_way = retrievals.bytes_under_way(db, feed)
-        waiting = [(size, id, host) for host, head in heads.items() for id, size in head.items()]
-        for size, id, host in waiting:
+        waiting = [(size, id) for head in heads for id, size in head.items()]
+        for size, id in waiting:
             if size > (most := retention.most_ever(feed)):
                 error = f"at {format_size(size)} it is more than the Destination may ever store, {format_size(most)}"
-                self._clerk.ask(
-                    partial(retrievals.fail, feed=feed, host_id=host.id, where=transfers.c.id == id, error=error)
-                )
+                self._clerk.ask(partial(retrievals.fail, feed=feed, where=transfers.c.id == id, error=error))
                 return
         try:
             if waiting:
-                retention.make_room(feed, under_way + min(size for size, *_ in waiting))
+                retention.make_room(feed, under_way + min(size for size, _ in waiting))
         except StoreFullError as error:
             self._look_for_room_at = time.monotonic() + LOOK_FOR_ROOM / 5
             if row.full_since is None:
                 self.log.warning("Retrieval is paused: %s", error)
 
-    def _pass_on(self) -> None:
+    def _pass_on(self, *, now: bool = False) -> None:
         """Housekeeping makes up for a wake-up that fails."""
         with suppress(TradewindError):
-            if self.tally.files > self._passed_on and self.feed.recipients:
-                self._passed_on = self.tally.files
-                arrange_run_for(Pool.DISSEMINATION, self.feed)
+            # At once for the first file, and then only now and again: runs that are awake see the rest.
+            if self.tally.files > self._passed_on and (now or time.monotonic() > self._pass_on_at):
+                self._passed_on, started = self.tally.files, time.monotonic()
+                wake_receivers(self._network)
+                self._pass_on_at = started + 20 * (time.monotonic() - started)
             while self._unfinished:
                 request_discovery(self.feed, self._unfinished.pop())
 
     def finish(self) -> None:
-        self._pass_on()
+        self._pass_on(now=True)
 
     # In a lane's thread.
 
@@ -118,14 +125,15 @@ class Retrieval(Work):
 
     def _retrieve(self, lane: Lane, slot: Slot, claim: Claim) -> None:
         feed, host, transfer = lane.feed, lane.host, claim.transfer
+        handling = Handling.load(claim.file.handling)
         put_back = partial(retrievals.put_back, run_id=self.owner.id, transfer=transfer)
-        fail = partial(retrievals.fail, feed=feed, host_id=host.id, where=owned(self.owner.id, transfer.id))
+        fail = partial(retrievals.fail, feed=feed, where=owned(self.owner.id, transfer.id))
         try:
-            self._clerk.tell(lane.attempt(partial(self._fetch, lane, claim)))
+            fetched = lane.attempt(partial(self._fetch, lane, claim, handling))
         except ChangedError:
             self.log.info("%s", printable(f"{claim.file.original} is still being written; it will be fetched later."))
-            self._clerk.ask(partial(retrievals.discard, run_id=self.owner.id, claim=claim, host_id=host.id))
-            if host.spec.options.acquisition.settle:
+            self._clerk.ask(partial(retrievals.discard, run_id=self.owner.id, transfer=transfer))
+            if handling.settles:
                 self._unfinished.add(host.name)
         except FileError as error:
             self.warn(f"{host.name} refused {claim.file.original}: {error}")
@@ -145,9 +153,23 @@ class Retrieval(Work):
                 last = transfer.starts + 1 >= MOST_CUTS
                 self._host_failed(lane, slot.duty, error)
                 self._clerk.ask(partial(fail, error=cause) if last else partial(put_back, reason=cause, cut=True))
+        else:
+            committed = self._clerk.tell(fetched)
+            if handling.deletes and not fetched.unsure:
+                committed.result()
+                self._delete_original(lane, claim, fetched.entry)
 
-    def _fetch(self, lane: Lane, claim: Claim, transport: Transport) -> Fetched:
-        file, options = claim.file, lane.host.spec.options.acquisition
+    def _delete_original(self, lane: Lane, claim: Claim, stored: Entry) -> None:
+        """If it fails here, the next discovery sees to it."""
+        try:
+            if remove_unchanged(lane.transport(), lane.host.spec.address.locate(claim.file.original), stored):
+                self._clerk.tell(partial(retrievals.forget_record, transfer_id=claim.transfer.id))
+        except FileError as error:
+            self.warn(f"{lane.host.name}: {error}")
+        except HostError:
+            lane.cut()
+
+    def _fetch(self, lane: Lane, claim: Claim, handling: Handling, transport: Transport) -> Fetched:
         started = time.time()
         with store.Writer(self.owner.id) as writer:
 
@@ -155,12 +177,17 @@ class Retrieval(Work):
                 lane.check_interrupt()
                 writer.write(data)
 
-            entry = transport.fetch(lane.host.spec.address.locate(file.original), write, file.size)
-            # The version that was read is not the one that had settled.
-            if options.settle and not versions.same_version(Entry(entry.name, file.size, file.modified_at), entry):
-                raise ChangedError
-            unsure = options.requeue_on_update and versions.could_change_unseen(entry, started)
-            return Fetched(claim, lane.host, writer.finish(), entry, unsure)
+            entry = transport.fetch(lane.host.spec.address.locate(claim.file.original), write, claim.file.size)
+            if not versions.same_version(handling.listed, entry):
+                if handling.settles:
+                    raise ChangedError  # it is not the version that had settled
+            else:
+                entry = handling.listed  # as later listings will describe it
+            copy = writer.finish()
+        file = {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "modified_at": entry.time}
+        terms = retrievals.terms_of(claim)
+        arrival = Arrival(file, terms, self._network.route(terms), force=handling.repeats, retrieval=claim.transfer)
+        return Fetched(arrival, lane.host, entry, handling.rechecks and versions.could_change_unseen(entry, started))
 
     def _host_failed(self, lane: Lane, duty: Duty, error: TradewindError) -> None:
         lane.cut()
@@ -180,10 +207,14 @@ class Retrieval(Work):
         if fetched:
             store.sync(self.owner.id)
         with writing() as db:
-            row = destination_row(db, self.feed.id, lock=True)
+            network = self._network = load_network(db, self.feed.id, self._network)
+            if fetched:
+                lock_network(db, network)
+            destination_row(db, self.feed.id, lock=True)
             check_owner(db, self.owner.id)
-            feed = current(db, self.feed, row)
-            spare = retrievals.arrive(db, feed, self.owner.id, fetched) if fetched else []
+            receipts = retrievals.arrive(db, network, fetched)
+            row = destination_row(db, self.feed.id)
+            feed = current(db, network.origin, row)
             for host_id, line in lines(db, feed.id).items():
                 if any(each.host.id == host_id for each in fetched):
                     health.note_success(db, feed, line)
@@ -198,15 +229,15 @@ class Retrieval(Work):
                     else:
                         request.slot.wanted_back = True
             for host, indexes in asking.items():
-                room = retention.room_for(feed, row.stored + sum(each.copy.size for each in fetched))
+                room = retention.room_for(feed, row.stored)
                 claims = retrievals.claim(db, feed, host, self.owner.id, len(indexes), room)
                 for index, claim in zip(indexes, claims, strict=False):
                     answers[index] = claim
-        for each in fetched:
-            if each.copy in spare:
-                store.remove(each.copy.key)
+        for each, receipt in zip(fetched, receipts, strict=True):
+            if receipt.copy_used:
+                self.tally.add(each.arrival.file["size"])
             else:
-                self.tally.add(each.copy.size)
+                store.remove(each.arrival.file["copy_key"])
         return answers
 
     def _stands(self, duty: Duty, feed: Feed, row: Destination) -> bool:

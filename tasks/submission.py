@@ -2,6 +2,8 @@
 
 import os
 import stat
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -10,15 +12,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from models import intake, retention, store
-from models.feeds import Feed, current, destination_row
-from models.intake import Outcome, Receipt, Submission, Terms
-from models.ledger import batches, writing
+from models.feeds import find_feed
+from models.intake import Arrival, Outcome, Receipt
+from models.ledger import BATCH, batches, reading, writing
+from models.network import Network, load_network
 from models.runs import check_owner
 from rules.errors import InputError, StoreFullError
-from rules.limits import Pool
 from rules.names import clean_target
-from tasks.actions import Result, feed_named
-from tasks.agenda import arrange_run_for
+from rules.scheduling import Request, Terms, queue_terms
+from rules.units import counted
+from tasks.actions import Result
+from tasks.agenda import wake_receivers
 from tasks.owner import Owner
 
 CHUNK = 1 << 20
@@ -29,12 +33,13 @@ class Source(NamedTuple):
     path: str
     target: str
     size: int
+    modified_at: float
 
 
 @dataclass
 class Submitted(Result):
     receipts: list[Receipt] = field(default_factory=list)
-    refused: list[str] = field(default_factory=list)  # why, for each file that could not be read
+    refused: list[str] = field(default_factory=list)  # why, for each file that was not queued
 
 
 def find_sources(paths: Sequence[Path], target: str | None) -> list[Source]:
@@ -47,9 +52,11 @@ def find_sources(paths: Sequence[Path], target: str | None) -> list[Source]:
     sources: dict[str, Source] = {}
     try:
         for given in paths:
-            for path, name, size in _walk(str(given.absolute()), "" if given.is_dir() else given.name, ()):
+            for path, name, status in _walk(str(given.absolute()), "" if given.is_dir() else given.name, ()):
                 wanted = clean_target(str(target) if renames else f"{target or ''}/{name}")
-                if (other := sources.setdefault(wanted, Source(path, wanted, size))).path != path:
+                if (
+                    other := sources.setdefault(wanted, Source(path, wanted, status.st_size, status.st_mtime))
+                ).path != path:
                     raise InputError(f"{other.path} and {path} would both be delivered as {wanted}")
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
@@ -58,10 +65,10 @@ def find_sources(paths: Sequence[Path], target: str | None) -> list[Source]:
     return list(sources.values())
 
 
-def _walk(path: str, name: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, str, int]]:
+def _walk(path: str, name: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, str, os.stat_result]]:
     status = os.stat(path)  # noqa: PTH116 - making a Path for each file would double the time
     if stat.S_ISREG(status.st_mode):
-        yield path, name, status.st_size
+        yield path, name, status
     elif not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is neither a file nor a directory")
     elif (identity := (status.st_dev, status.st_ino)) in ancestors:
@@ -74,29 +81,55 @@ def _walk(path: str, name: str, ancestors: tuple[tuple[int, int], ...]) -> Itera
 def submit(
     destination: str,
     sources: Sequence[Source],
-    terms: Terms,
+    request: Request,
+    *,
+    force: bool = False,
     progress: Callable[[int], object] = lambda _: None,
 ) -> Submitted:
-    """Queue files. Each one that gets a receipt is on stable storage. `progress` is given the bytes copied."""
-    feed, result = feed_named(destination), Submitted()
+    """Queue files, each on the terms of `request`. `progress` is given the bytes copied.
+
+    Each file that gets a receipt is on stable storage.
+    """
+    result, now = Submitted(), time.time()
+    with reading() as db:
+        network = load_network(db, find_feed(db, destination).id)
+    feed = network.origin
+    wanted = []
+    for source in sources:
+        asked = request._replace(target=source.target, original=source.path, file_time=source.modified_at)
+        if reason := intake.over_limit(feed, source.size, pending=0):
+            result.refused.append(f"{source.path}: {reason}")
+        else:
+            wanted.append((source, queue_terms(asked, feed.name, feed.spec.options, now)))
     with Owner("submit") as owner, ThreadPoolExecutor(COPIERS) as copiers:
-        retention.make_room(feed, sum(source.size for source in sources))
+        retention.make_room(feed, sum(source.size for source, _ in wanted))
         try:
-            for batch in batches(sources):
-                copied = list(copiers.map(partial(_copy, owner.id, progress), batch))
-                result.refused += [each for each in copied if isinstance(each, str)]
-                if stored := [each for each in copied if isinstance(each, Submission)]:
-                    result.receipts += _queue(feed, owner, stored, terms)
+            for batch in batches(wanted, max(BATCH // len(network.feeds), 20)):
+                arrivals = []
+                copies = copiers.map(partial(_copy, owner.id, progress), [source for source, _ in batch])
+                for (source, terms), copy in zip(batch, copies, strict=True):
+                    if isinstance(copy, str):
+                        result.refused.append(f"{source.path}: {copy}")
+                    else:
+                        arrivals.append(
+                            Arrival(_file(source, terms, copy), terms, network.route(terms), force, request)
+                        )
+                _queue(network, owner, arrivals, result)
                 if not result.warnings:
                     with result.telling_prefect():
-                        arrange_run_for(Pool.DISSEMINATION, feed)
+                        wake_receivers(network)
         except StoreFullError as error:
             retention.note_full(feed, error)
             raise StoreFullError(f"{error}; {len(result.receipts):,} of {len(sources):,} files were queued") from error
+    unreached = Counter((name, why) for receipt in result.receipts for name, why in receipt.unreached.items())
+    result.warnings += [
+        f"{name} did not get {counted(count, 'file')}: {why}" for (name, why), count in unreached.most_common(10)
+    ]
     return result
 
 
-def _copy(run_id: str, progress: Callable[[int], object], source: Source) -> Submission | str:
+def _copy(run_id: str, progress: Callable[[int], object], source: Source) -> store.Copy | str:
+    """The copy, or why there is none."""
     try:
         with open(source.path, "rb", buffering=0) as file, store.Writer(run_id) as writer:  # noqa: PTH123
             before = os.fstat(file.fileno())
@@ -105,19 +138,28 @@ def _copy(run_id: str, progress: Callable[[int], object], source: Source) -> Sub
                 progress(len(data))
             after = os.fstat(file.fileno())
             if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
-                return f"{source.path}: it changed while it was being read"
-            return Submission(source.target, source.path, before.st_mtime, writer.finish())
+                return "it changed while it was being read"
+            return writer.finish()
     except OSError as error:
-        return f"{source.path}: {error.strerror}"
+        return str(error.strerror)
 
 
-def _queue(feed: Feed, owner: Owner, stored: list[Submission], terms: Terms) -> list[Receipt]:
+def _file(source: Source, terms: Terms, copy: store.Copy) -> dict[str, object]:
+    origin = {"original": source.path, "modified_at": source.modified_at, "labels": dict(terms.metadata)}
+    return origin | {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum}
+
+
+def _queue(network: Network, owner: Owner, arrivals: list[Arrival], result: Submitted) -> None:
+    if not arrivals:
+        return
     store.sync(owner.id)
     with writing() as db:
-        feed = current(db, feed, destination_row(db, feed.id, lock=True))
+        receipts = intake.take_in(db, network, arrivals, "submitted")
         check_owner(db, owner.id)
-        receipts = intake.submit(db, feed, stored, terms)
-    for submission, receipt in zip(stored, receipts, strict=True):
-        if receipt.outcome is not Outcome.QUEUED:
-            store.remove(submission.copy.key)
-    return receipts
+    for arrival, receipt in zip(arrivals, receipts, strict=True):
+        if not receipt.copy_used:
+            store.remove(arrival.file["copy_key"])
+        if receipt.outcome is Outcome.REFUSED:
+            result.refused.append(f"{arrival.file['original']}: {receipt.reason}")
+        else:
+            result.receipts.append(receipt)

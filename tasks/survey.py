@@ -1,119 +1,205 @@
 """One look at an Acquisition Host: what is there, and what discovery makes of it. Nothing is written."""
 
+import math
 import time
-from collections import defaultdict
-from collections.abc import Callable
-from contextlib import closing
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from models import records
+from models import intake, records, retrievals
 from models.feeds import Feed, FeedHost
 from models.ledger import reading
+from models.retrievals import Wanted
 from rules import versions
-from rules.directories import Line
-from rules.entries import Entry, Kind
+from rules.entries import Entry
 from rules.errors import FileError, InputError, MissingError
-from rules.names import clean_target
-from rules.verdicts import Known, Stage, Verdict, judge
-from tasks.connections import connect
+from rules.listing import BrokenLine, Line, Selected, Skipped
+from rules.scheduling import queue_terms
+from rules.statuses import QUEUED, Status
+from rules.units import format_duration
+from rules.verdicts import Known, Stage, Verdict, handling_of, judge
 from transports.contract import Transport
 
+DEEPEST = 64  # directories within directories: some servers show a link loop as real ones
 
-class Finding(NamedTuple):
-    """A file that a line of the Directory selects."""
+Check = Callable[[], None]
 
-    path: str
+
+class PassedOver(NamedTuple):
     entry: Entry
-    target: str
-    line: Line
-
-
-class Skipped(NamedTuple):
-    path: str
-    entry: Entry
-    reason: str
+    why: Skipped
 
 
 @dataclass
 class Survey:
+    """Files that a line selects go by their key; other entries by their path."""
+
     at: float  # when the listing began
-    found: dict[str, Finding] = field(default_factory=dict)
-    skipped: list[Skipped] = field(default_factory=list)
+    found: dict[str, Selected] = field(default_factory=dict)
     known: dict[str, Known] = field(default_factory=dict)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
-    clashes: dict[str, str] = field(default_factory=dict)  # for a file whose target is another's, that other
-    shifted: set[str] = field(default_factory=set)  # files whose time moved with the server's clock
-    problems: list[str] = field(default_factory=list)  # lines that could not be listed
+    wanted: dict[str, Wanted] = field(default_factory=dict)  # to queue now
+    clashes: dict[str, str] = field(default_factory=dict)  # for a wanted file whose target is another's, why not
+    declined: dict[str, Skipped] = field(default_factory=dict)  # selected, and not queued this time
+    shifted: set[str] = field(default_factory=set)  # their time moved with the server's clock
+    passed_over: dict[str, PassedOver] = field(default_factory=dict)
+    to_delete: dict[str, Selected] = field(default_factory=dict)
+    cut_short: list[str] = field(default_factory=list)  # why not everything could be listed
     notes: list[str] = field(default_factory=list)
 
-    def reason(self, path: str) -> str:
-        if other := self.clashes.get(path):
-            return f"its target {self.found[path].target} is also that of {other}"
-        return self.verdicts[path]
+    @property
+    def problems(self) -> Iterator[str]:
+        """What an operator should hear of."""
+        yield from self.cut_short
+        yield from (f"{self.found[key].path}: {why}" for key, why in self.clashes.items())
+        yield from (f"{self.found[key].path}: {why.reason}" for key, why in self.declined.items() if why.problem)
+        yield from (f"{path}: {why.reason}" for path, (_, why) in self.passed_over.items() if why.problem)
+
+    def reason(self, key: str) -> str:
+        return self.clashes.get(key) or (self.declined[key].reason if key in self.declined else self.verdicts[key])
+
+    def would_take(self, key: str) -> bool:
+        """Now, or once it has settled."""
+        if key in self.clashes or key in self.declined:
+            return False
+        return key in self.wanted or self.verdicts[key] is Verdict.SETTLING
 
 
-def survey(feed: Feed, host: FeedHost, last_look: float, check: Callable[[], None] = lambda: None) -> Survey:
+def survey(feed: Feed, host: FeedHost, transport: Transport, last_look: float, check: Check = lambda: None) -> Survey:
     """List every line and judge each file. `check` is called as the listing goes on, to interrupt it."""
     result = Survey(time.time())
-    with closing(connect(host)) as transport:
-        for line in host.spec.listing:
-            try:
-                _list(transport, host, line, result, check)
-            except MissingError:
-                result.notes.append(f"{line.path} does not exist")  # as a dated directory doesn't, until its day comes
-            except FileError as error:
-                result.problems.append(str(error))
+    _list_lines(feed, host, transport, result, check)
     with reading() as db:
         result.known = records.recall(db, feed.id, host.id, result.found)
-    _judge(result, host, last_look, whole=transport.whole_files_only)
-    _find_clashes(result)
+        pending = intake.count_pending(db, feed, (Status.SCHE, Status.FETC, *QUEUED))
+    _judge(result, last_look, whole=transport.whole_files_only)
+    _choose(feed, result, pending, whole=transport.whole_files_only)
+    _settle_deletions(result)
     return result
 
 
-def _list(transport: Transport, host: FeedHost, line: Line, result: Survey, check: Callable[[], None]) -> None:
-    for entry in transport.list(host.spec.address.locate(line.path) or "."):
-        check()
-        path = line.path + entry.name
-        if entry.kind is not Kind.FILE or entry.link is not None:
-            reason: str | None = "not a plain file"
-        else:
-            reason = line.reason_to_skip(entry.name)
-        if reason is None:
-            try:
-                result.found.setdefault(path, Finding(path, entry, clean_target(entry.name), line))
+class _TooSlowError(Exception):
+    pass
+
+
+def _list_lines(feed: Feed, host: FeedHost, transport: Transport, result: Survey, check: Check) -> None:
+    listing = host.spec.listing
+    deadline = time.monotonic() + (listing.time_limit or math.inf)
+    try:
+        for line in listing.lines(feed.facts(host), result.at):
+            if isinstance(line, BrokenLine):
+                result.cut_short.append(f"{line.text}: {line.reason}")
                 continue
-            except InputError as error:
-                reason = str(error)
-        result.skipped.append(Skipped(path, entry, reason))
+            for count, entry in enumerate(_entries(host, transport, line, result)):
+                if count % 16 == 0 or line.recursive:
+                    check()
+                    if time.monotonic() > deadline:
+                        raise _TooSlowError
+                _sort(result, line, entry)
+                if line.given_up:
+                    result.cut_short.append(f"{line.text}: {line.given_up.reason}")
+                    break
+    except _TooSlowError:
+        limit = format_duration(listing.time_limit or 0)
+        result.cut_short.append(f"the listing was cut short after its acquisition.maximumDuration of {limit}")
+    for file in (*result.found.values(), *result.to_delete.values()):
+        result.passed_over.pop(file.path, None)  # another line wanted it
 
 
-def _judge(result: Survey, host: FeedHost, last_look: float, *, whole: bool) -> None:
-    options = host.spec.options.acquisition
+def _entries(host: FeedHost, transport: Transport, line: Line, result: Survey) -> Iterator[Entry]:
+    """A line's entries, named from its directory. One directory that can't be listed doesn't stop the others."""
+    below = deque([""])
+    while below:
+        within = below.popleft()
+        try:
+            for entry in transport.list(host.spec.address.locate(line.path + within)):
+                if within:
+                    entry = entry._replace(name=within + entry.name)
+                if line.recursive and line.descends(entry) and within.count("/") < DEEPEST:
+                    below.append(entry.name + "/")
+                yield entry
+        except MissingError:
+            result.notes.append(f"{line.path}{within} does not exist")  # as a dated one doesn't, until its day
+        except FileError as error:
+            result.cut_short.append(str(error))
+
+
+def _sort(result: Survey, line: Line, entry: Entry) -> None:
+    verdict = line.judge(entry, result.at)
+    if isinstance(verdict, Skipped):
+        result.passed_over.setdefault(line.path + entry.name, PassedOver(entry, verdict))
+    elif line.options.action == "delete":
+        result.to_delete.setdefault(verdict.path, verdict)
+    elif (first := result.found.setdefault(verdict.key, verdict)).path != verdict.path:
+        result.passed_over[verdict.path] = PassedOver(entry, Skipped(f"counts as the same file as {first.path}"))
+
+
+def _judge(result: Survey, last_look: float, *, whole: bool) -> None:
     taken: defaultdict[str, list[str]] = defaultdict(list)
-    for path, finding in result.found.items():
-        known = result.known.get(path)
-        result.verdicts[path] = judge(known, finding.entry, options, result.at, whole=whole)
+    for key, file in result.found.items():
+        known = result.known.get(key)
+        try:
+            result.verdicts[key] = judge(known, file, result.at, whole=whole)
+        except FileError as error:
+            result.verdicts[key] = Verdict.IGNORED_CHANGE
+            result.declined[key] = Skipped(f"acquisition.requeueon failed: {error}", problem=True)
         if known and known.stage == Stage.TAKEN:
-            taken[finding.line.path].append(path)
-    for directory, paths in taken.items():
-        if result.verdicts[paths[0]] is not Verdict.KNOWN:
-            pairs = [(result.known[path].entry, result.found[path].entry) for path in paths]
+            taken[file.line.path].append(key)
+    for directory, keys in taken.items():
+        if result.verdicts[keys[0]] is not Verdict.KNOWN:
+            pairs = [(result.known[key].entry, result.found[key].entry) for key in keys]
             if versions.zone_shift(pairs, last_look, result.at):
-                result.shifted.update(paths)
+                result.shifted.update(keys)
+                result.verdicts.update(dict.fromkeys(keys, Verdict.KNOWN))
                 result.notes.append(f"every time in {directory} has shifted by a time zone, which is no change")
-                result.verdicts.update(dict.fromkeys(paths, Verdict.KNOWN))
 
 
-def _find_clashes(result: Survey) -> None:
-    """Of files with one target, the one that was taken before keeps it, or else the first listed."""
+def _choose(feed: Feed, result: Survey, pending: int, *, whole: bool) -> None:
+    """Work out the terms of each file that is ready. Of those with one target, the first taken keeps it."""
+    if not (ready := [key for key, verdict in result.verdicts.items() if verdict.takes]):
+        return
+    holders = {
+        file.target: file.path
+        for key, file in result.found.items()
+        if (known := result.known.get(key)) and known.stage in (Stage.TAKEN, Stage.UNSURE)
+    }
+    for key in ready:
+        file, verdict = result.found[key], result.verdicts[key]
+        if reason := intake.over_limit(feed, file.entry.size, pending):
+            result.declined[key] = Skipped(reason, problem=True)
+            continue
+        try:
+            terms = queue_terms(file.request(), feed.name, feed.spec.options, result.at)
+        except (FileError, InputError) as error:
+            result.declined[key] = Skipped(str(error), problem=True)
+            continue
+        failed_as = result.known[key].transfer_id if verdict is Verdict.AGAIN else None
+        result.wanted[key] = Wanted(file.path, terms, handling_of(file, verdict, whole=whole), failed_as)
+        if (holder := holders.setdefault(file.target, file.path)) != file.path:
+            result.clashes[key] = f"its target {file.target} is also that of {holder}"
+        else:
+            pending += 1
 
-    def newcomer(finding: Finding) -> bool:
-        known = result.known.get(finding.path)
-        return known is None or known.stage == Stage.FAILED
 
-    holders: dict[str, str] = {}
-    for finding in sorted(result.found.values(), key=newcomer):
-        holder = holders.setdefault(finding.target, finding.path)
-        if holder != finding.path and result.verdicts[finding.path].takes:
-            result.clashes[finding.path] = holder
+def _settle_deletions(result: Survey) -> None:
+    """A file that a line wants is deleted only once this very version is safely stored."""
+    concerned = {
+        key: file
+        for key, file in result.found.items()
+        if file.line.options.delete_original or file.path in result.to_delete
+    }
+    done = {
+        key: known.transfer_id
+        for key in concerned
+        if result.verdicts[key] is Verdict.KNOWN
+        and (known := result.known[key]).stage == Stage.TAKEN
+        and known.transfer_id
+    }
+    with reading() as db:
+        safe = retrievals.safely_stored(db, list(done.values()))
+    for key, file in concerned.items():
+        if done.get(key) in safe:
+            result.to_delete[file.path] = file
+        else:
+            result.to_delete.pop(file.path, None)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from rules.catalogue.file import suggest
 from rules.catalogue.specs import Catalogue, Spec
 from rules.errors import InputError
+from rules.language.source import suggestion
 from rules.names import slug
 
 Kind = Literal["Host", "Destination"]
@@ -34,7 +34,11 @@ def combine(current: Catalogue, written: Catalogue, *, prune: bool) -> Catalogue
     for name, destination in result.destinations.items():
         for host in destination.hosts:
             if host not in result.hosts:
-                raise InputError(f"Destination {name}: there is no Host {host}{suggest(host, result.hosts)}")
+                raise InputError(f"Destination {name}: there is no Host {host}{suggestion(host, result.hosts)}")
+        for receiver in destination.aliases:
+            if receiver not in result.destinations:
+                hint = suggestion(receiver, result.destinations)
+                raise InputError(f"Destination {name}: there is no Destination {receiver} to alias to{hint}")
     return result
 
 

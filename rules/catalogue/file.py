@@ -1,14 +1,14 @@
 """Reading and writing a catalogue file."""
 
-import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from rules.catalogue.specs import Catalogue, DestinationSpec, HostSpec
+from rules.catalogue.specs import Catalogue, DestinationSpec, FieldError, HostSpec
 from rules.errors import InputError
+from rules.language.source import suggestion
 
 LARGEST_FILE = 16 * 1024 * 1024
 DEEPEST_NESTING = 20
@@ -17,13 +17,16 @@ MOST_VALUES = 1_000_000  # counted with YAML aliases written out
 Where = tuple[str, ...]
 
 
-def read_catalogue(content: bytes) -> Catalogue:
-    """Parse and check a catalogue file. An error names the line, the field and the cause."""
+def read_catalogue(content: bytes) -> tuple[Catalogue, list[str]]:
+    """Parse and check a catalogue file; also returns what it says to no effect.
+
+    An error names the line, the Host or Destination, the field and the cause.
+    """
     if len(content) > LARGEST_FILE:
         raise InputError(f"a catalogue is at most {LARGEST_FILE >> 20} MiB")
     document = _Document(content)
     try:
-        return Catalogue.model_validate(document.values)
+        catalogue = Catalogue.model_validate(document.values)
     except ValidationError as error:
         # A misspelt field also shows as a missing one, and the misspelling is the better clue.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -31,17 +34,19 @@ def read_catalogue(content: bytes) -> Catalogue:
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         cause = _explain(problems[0], where)
         raise InputError(f"line {document.line_of(where)}: {'.'.join(where)}: {cause}{more}") from None
+    notices = []
+    for section in ("hosts", "destinations"):
+        for name, spec in getattr(catalogue, section).items():
+            try:
+                notices += [f"{name}: {notice}" for notice in spec.check()]
+            except FieldError as error:
+                where = (section, name, error.field)
+                raise InputError(f"line {document.line_of(where)}: {'.'.join(where)}: {error}") from None
+    return catalogue, notices
 
 
 def write_catalogue(catalogue: Catalogue) -> str:
     return yaml.dump(catalogue.written(), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
-
-
-def suggest(name: str, choices: Iterable[str]) -> str:
-    """The tail of a message about an unknown name."""
-    spellings = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
-    return f"; did you mean {spellings[nearest[0]]}?" if nearest else ""
 
 
 def _explain(problem: Mapping[str, Any], where: Where) -> str:
@@ -50,7 +55,7 @@ def _explain(problem: Mapping[str, Any], where: Where) -> str:
             return "no secret goes in a catalogue; save it with `tradewind credentials set`"
         case "extra_forbidden":
             spec = Catalogue if len(where) == 1 else HostSpec if where[0] == "hosts" else DestinationSpec
-            return "unknown field" + suggest(where[-1], spec.model_fields)
+            return "unknown field" + suggestion(where[-1], spec.model_fields)
         case "missing":
             return "this field is required"
         case "dict_type" | "model_type":

@@ -1,20 +1,41 @@
 """Hosts and Destinations, as a catalogue declares them."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple, Self
-from urllib.parse import unquote, urlsplit
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from rules.directories import Line, Template, parse_listing, parse_template
+from rules.aliases import AliasRule, alias_rules
+from rules.catalogue.addresses import METHODS, Address, parse_url
 from rules.errors import InputError
+from rules.listing import Listing, parse_listing
 from rules.properties import DestinationProperties, HostProperties, parse_properties
 from rules.properties.methods import MethodOptions
+from rules.properties.values import AnyCase
+from rules.templates import Template, parse_template
 from rules.units import MINUTE, Duration, Flag, Size
 
-SCHEMES = ("file", "sftp")
+DEFAULT_GROUP = "tradewind"
+
+
+class FieldError(InputError):
+    """A mistake in a field that has a language of its own."""
+
+    def __init__(self, field: str, cause: object) -> None:
+        super().__init__(str(cause))
+        self.field = field
+
+
+@contextmanager
+def _in_field(field: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise FieldError(field, error) from None
 
 
 def _check_name(name: str) -> str:
@@ -32,7 +53,15 @@ def check_block_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(_check_name)]
 Number = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
-AnyCase = BeforeValidator(lambda text: str(text).strip().lower())
+
+
+def _check_written(value: object) -> object:
+    if not isinstance(value, str | dict):
+        raise InputError("expected `key: value` pairs, or OpenECPDS's Properties as one text")
+    return value
+
+
+Written = Annotated[Any, BeforeValidator(_check_written)]
 
 
 class HostType(StrEnum):
@@ -43,49 +72,6 @@ class HostType(StrEnum):
 class OnHostFailure(StrEnum):
     STAY = "stay"
     RETURN = "return"
-
-
-class Address(NamedTuple):
-    """A Host's URL, taken apart."""
-
-    scheme: str
-    hostname: str
-    port: int | None
-    user: str | None
-    base: str  # the URL's path, with no trailing slash
-
-    @property
-    def server(self) -> str:
-        return self.hostname if self.port is None else f"{self.hostname}:{self.port}"
-
-    def locate(self, path: str) -> str:
-        """Where a path that the Directory gave is on the server."""
-        return f"{self.base}/{path.lstrip('/')}" if self.base or self.scheme == "file" else path
-
-    def place(self, path: str) -> str:
-        """A located path that means the same file whichever Host names it."""
-        return f"{self.server}{path}" if path.startswith("/") else f"{self.server}/~{self.user}/{path}"
-
-
-def parse_url(url: str) -> Address:
-    """Messages never quote the URL, since a wrong one may hold a password."""
-    if re.match(r"[^/]*//[^/@]*:.*@", url):
-        raise InputError("a password can't go in a URL; save it with `tradewind credentials set`")
-    try:
-        parts = urlsplit(url.strip())
-        port = parts.port
-    except ValueError:
-        raise InputError("the server's name or port is not valid") from None
-    if parts.scheme not in SCHEMES:
-        raise InputError(f"a URL must start with one of {', '.join(f'{scheme}://' for scheme in SCHEMES)}")
-    if parts.query or parts.fragment:
-        raise InputError("a Host's URL can't have a ? or # part; write them as %3F and %23 in a path")
-    if parts.scheme == "file" and parts.netloc not in ("", "localhost"):
-        raise InputError("a file URL has three slashes, as in file:///data/feeds")
-    if parts.scheme == "sftp" and not (parts.hostname and parts.username):
-        raise InputError("an sftp URL names a user and a server, as in sftp://feeds@sftp.example.org")
-    user = unquote(parts.username) if parts.username else None
-    return Address(parts.scheme, parts.hostname or "", port, user, unquote(parts.path).rstrip("/"))
 
 
 def _check_url(url: str) -> str:
@@ -117,6 +103,15 @@ class HostSpec(Spec):
     comment: str = ""
     """A note for operators."""
 
+    user_mail: str = ""
+    """Whom to write to about it; `$host[userMail]`."""
+
+    network_code: str = ""
+    """`$host[networkCode]`."""
+
+    network_name: str = ""
+    """`$host[networkName]`."""
+
     enabled: Flag = True
     """A disabled Host is neither listed nor delivered to."""
 
@@ -132,8 +127,8 @@ class HostSpec(Spec):
     acquisition_frequency: Annotated[Duration, Field(ge=1)] = 10 * MINUTE
     """How often an Acquisition Host is listed."""
 
-    properties: dict[str, str] = Field(default_factory=dict)
-    """Further settings, under OpenECPDS's keys."""
+    properties: Written = Field(default_factory=dict)
+    """Further settings under OpenECPDS's keys, as a mapping or as text."""
 
     @cached_property
     def address(self) -> Address:
@@ -146,23 +141,29 @@ class HostSpec(Spec):
     @cached_property
     def method(self) -> MethodOptions:
         """The Properties of the transfer method that the URL names."""
-        options: MethodOptions = getattr(self.options, self.address.scheme)
+        options: MethodOptions = getattr(self.options, METHODS[self.address.scheme])
         return options
 
     @cached_property
-    def listing(self) -> list[Line]:
-        return parse_listing(self.directory)
+    def listing(self) -> Listing:
+        return parse_listing(self.directory, self.options, recursive=self.method.list_recursive)
 
     @cached_property
     def template(self) -> Template:
         return parse_template(self.directory)
 
-    @model_validator(mode="after")
-    def _parse_everything(self) -> Self:
-        _ = self.options, self.listing if self.type is HostType.ACQUISITION else self.template
-        if self.address.scheme == "file" and not self.address.base and not self.directory.strip():
-            raise InputError("a file Host needs a directory, or a path in its URL")
-        return self
+    def check(self) -> list[str]:
+        """Parse the fields that are otherwise parsed at first use. Returns what was written to no effect."""
+        with _in_field("properties"):
+            notices = list(self.options.notices)
+        with _in_field("directory"):
+            if self.address.scheme == "file" and not self.address.base and not self.directory.strip():
+                raise InputError("a file Host needs a directory, or a path in its URL")
+            if self.type is HostType.ACQUISITION:
+                notices += [f"directory: {notice}" for notice in self.listing.notices]
+            else:
+                _ = self.template
+        return notices
 
 
 class DestinationSpec(Spec):
@@ -171,6 +172,15 @@ class DestinationSpec(Spec):
 
     comment: str = ""
     """A note for operators."""
+
+    user_mail: str = ""
+    """Whom to write to about it; `$destination[userMail]`."""
+
+    country: Annotated[str, Field(pattern=r"^([A-Za-z]{2})?$")] = ""
+    """A two-letter ISO code; `$country[iso]`."""
+
+    metadata: dict[str, str] = Field(default_factory=dict)
+    """Metadata that each of its files has, unless the file has its own value."""
 
     enabled: Flag = True
     """A disabled Destination discovers, retrieves and delivers nothing. Submissions still queue."""
@@ -183,6 +193,9 @@ class DestinationSpec(Spec):
 
     hosts: dict[Name, Number] = Field(default_factory=dict)
     """Its Hosts, each with a priority. The Dissemination Host with the lowest number is the primary."""
+
+    aliases: dict[Name, str] = Field(default_factory=dict)
+    """Destinations that get its files too, each with a rule, or "" for every file."""
 
     max_connections: Number = 4
     """Deliveries at once, and as many retrievals beside them. 0 starts none; a negative number is no limit."""
@@ -208,20 +221,36 @@ class DestinationSpec(Spec):
     reset_frequency: Duration = 20 * MINUTE
     """Go back to the primary after this long, if a probe finds it well. 0 stays on the fallback."""
 
+    max_pending: Annotated[int, Field(le=1 << 40)] = -1
+    """The most files that may await delivery. Further ones are refused, or left at their source. 0 or less is off."""
+
+    max_file_size: Size = -1
+    """Larger files are refused. 0 or less is off."""
+
+    delete_on_success: Flag = False
+    """Let go of a file as soon as it is delivered, instead of keeping it for resends."""
+
     max_stored: Size = -1
     """The most bytes it may hold in the store. 0 or less leaves only the store's own limits."""
 
-    properties: dict[str, str] = Field(default_factory=dict)
-    """Further settings, under OpenECPDS's keys."""
+    properties: Written = Field(default_factory=dict)
+    """Further settings under OpenECPDS's keys, as a mapping or as text."""
 
     @cached_property
     def options(self) -> DestinationProperties:
         return parse_properties(DestinationProperties, self.properties)
 
-    @model_validator(mode="after")
-    def _parse_everything(self) -> Self:
-        _ = self.options
-        return self
+    @cached_property
+    def alias_rules(self) -> dict[str, AliasRule]:
+        return alias_rules(self.aliases, self.options)
+
+    def check(self) -> list[str]:
+        """As `HostSpec.check`."""
+        with _in_field("properties"):
+            notices = list(self.options.notices)
+        with _in_field("aliases"):
+            written = {name: rule for name, rule in self.alias_rules.items() if self.aliases[name].strip()}
+        return notices + [f"alias to {name}: {notice}" for name, rule in written.items() for notice in rule.notices]
 
 
 class Catalogue(Spec):

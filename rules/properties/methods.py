@@ -24,6 +24,9 @@ class EctransOptions(Options):
 class MethodOptions(Options):
     """What every transfer method has, each under its own prefix."""
 
+    list_recursive: Flag = Field(default=False, alias="listRecursive")
+    """List sub-directories too. They stay in the target."""
+
     use_temporary_name: Flag = Field(default=True, alias="usetmp")
     """Upload under a temporary name, then rename. With `no`, the recipient can see partial files."""
 

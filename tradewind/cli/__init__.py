@@ -11,7 +11,7 @@ from rules.names import printable
 
 _GROUPS = {
     "Running": {"service": ["up", "demo", "env"]},
-    "Configuring": {"catalogue": ["apply", "export", "trust"], "credentials": ["credentials"]},
+    "Configuring": {"catalogue": ["apply", "export", "preview", "trust"], "credentials": ["credentials"]},
     "Moving files": {"files": ["submit", "discover", "wait"], "control": ["hold", "stop", "release"]},
     "Looking": {"reports": ["status", "transfers", "history"]},
 }

@@ -9,9 +9,10 @@ from cyclopts import Parameter
 
 from rules.catalogue.file import LARGEST_FILE, read_catalogue, write_catalogue
 from rules.errors import InputError
-from rules.units import counted
-from tasks import actions
-from tradewind.cli.output import Json, print_json, say, spinner, warn
+from rules.scheduling import make_request
+from rules.units import counted, parse_size
+from tasks import actions, rehearsal
+from tradewind.cli.output import Destination, Json, print_json, print_json_list, print_table, say, spinner, warn
 
 
 def apply(
@@ -37,7 +38,8 @@ def apply(
         content = source.read(LARGEST_FILE + 1)
     try:
         with spinner("Applying"):
-            result = actions.apply(read_catalogue(content), prune=prune, dry_run=dry_run)
+            catalogue, notices = read_catalogue(content)
+            result = actions.apply(catalogue, prune=prune, dry_run=dry_run)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
     if json:
@@ -47,7 +49,7 @@ def apply(
             say(str(change))
         count = counted(len(result.changes), "change")
         say("No changes." if not result.changes else f"Would make {count}." if dry_run else f"Made {count}.")
-    warn(result.warnings)
+    warn([*notices, *result.warnings])
 
 
 def export(*, json: Json = False) -> None:
@@ -56,6 +58,42 @@ def export(*, json: Json = False) -> None:
         print_json(actions.export().written())
     else:
         print(write_catalogue(actions.export()), end="")
+
+
+def preview(
+    destination: Destination,
+    target: str,
+    /,
+    *,
+    size: str = "0",
+    priority: int | None = None,
+    at: str | None = None,
+    metadata: str = "",
+    json: Json = False,
+) -> None:
+    """Show the path that a file would get on each Host, of a Destination and of its aliases. Nothing is sent.
+
+    Parameters
+    ----------
+    target
+        The name that the file would be submitted under.
+    size
+        Its size, such as 10MB.
+    priority
+        As for `submit`.
+    at
+        As for `submit`.
+    metadata
+        As for `submit`.
+    """
+    request = make_request(priority=priority, at=at, metadata=metadata)._replace(target=target, original=target)
+    records = list(rehearsal.preview(actions.feed_named(destination), request, parse_size(size)))
+    if json:
+        print_json_list(records)
+    else:
+        columns = ["destination", "via", "host", "priority", "scheduled"]
+        rows = ([*(r[name] for name in columns), r["path"] or f"({r['error']})"] for r in records)
+        print_table([*columns, "path"], rows, ["priority"])
 
 
 def trust(host: str, fingerprint: str, /) -> None:

@@ -4,9 +4,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from models.intake import Outcome, Terms
+from models.intake import Outcome
 from rules.errors import InputError, TradewindError
-from rules.units import counted, format_size, format_time, parse_period, parse_time
+from rules.scheduling import make_request
+from rules.units import counted, format_size, format_time, parse_period
 from tasks import actions, rehearsal, submission, waiting
 from tradewind.cli.output import (
     Destination,
@@ -63,23 +64,25 @@ def submit(
     """
     if not paths:
         raise InputError("name the files or directories to submit")
-    if priority is not None and not 0 <= priority <= 99:
-        raise InputError("a priority is from 0 to 99")
-    scheduled_at = (parse_time(at) if at else time.time()) + parse_period(delay or 0) if at or delay else None
-    labels = dict(pair.partition("=")[::2] for pair in metadata.split(",") if pair)
-    terms = Terms(priority, scheduled_at, parse_period(lifetime) if lifetime else None, standby, labels, force)
+    request = make_request(priority=priority, at=at, delay=delay, lifetime=lifetime, metadata=metadata, standby=standby)
     sources = submission.find_sources(paths, target)
     with bytes_progress("Storing", sum(source.size for source in sources)) as advance:
-        result = submission.submit(destination, sources, terms, advance)
+        result = submission.submit(destination, sources, request, force=force, progress=advance)
     if json:
-        print_json_list(receipt._asdict() for receipt in result.receipts)
+        print_json_list(
+            {"id": r.id, "target": r.target, "outcome": r.outcome, "scheduled": format_time(r.scheduled_at or 0)}
+            for r in result.receipts
+        )
     else:
-        _describe(Counter(receipt.outcome for receipt in result.receipts), scheduled_at)
+        latest = max((receipt.scheduled_at or 0 for receipt in result.receipts), default=0)
+        _describe(Counter(r.outcome for r in result.receipts), latest if at or delay or latest > time.time() else None)
     warn(result.warnings)
     _fail_on(result.refused, "could not be queued")
     if wait:
         with spinner("Delivering") as show:
-            _fail_on(waiting.for_transfers([receipt.id for receipt in result.receipts], show), "not delivered")
+            _fail_on(
+                waiting.for_transfers([receipt.id for receipt in result.receipts if receipt.id], show), "not delivered"
+            )
 
 
 def _describe(outcomes: Counter[Outcome], scheduled_at: float | None) -> None:

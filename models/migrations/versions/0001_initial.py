@@ -112,6 +112,7 @@ def upgrade() -> None:
         sa.Column("checksum", sa.String(), nullable=True),
         sa.Column("copy_key", sa.String(), nullable=True),
         sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("handling", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["source_id"], ["host.id"], ondelete="SET NULL"),
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
@@ -133,7 +134,7 @@ def upgrade() -> None:
         "record",
         sa.Column("destination_id", ID, nullable=False),
         sa.Column("host_id", ID, nullable=False),
-        sa.Column("path", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=True),
         sa.Column("time", sa.Float(), nullable=True),
         sa.Column("precision", sa.Float(), nullable=False),
@@ -145,8 +146,9 @@ def upgrade() -> None:
         sa.Column("missing_since", sa.Float(), nullable=True),
         sa.ForeignKeyConstraint(["destination_id"], ["destination.id"], ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["host_id"], ["host.id"], ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("destination_id", "host_id", "path"),
+        sa.PrimaryKeyConstraint("destination_id", "host_id", "key"),
     )
+    op.create_index(op.f("ix_record_transfer_id"), "record", ["transfer_id"], unique=False)
     op.create_table(
         "wakeup",
         sa.Column("destination_id", ID, nullable=False),
@@ -171,7 +173,8 @@ def upgrade() -> None:
         sa.Column("keeps_file", sa.Boolean(), nullable=False),
         sa.Column("warned", sa.Boolean(), nullable=False),
         sa.Column("standby", sa.Boolean(), nullable=False),
-        sa.Column("superseded", sa.Boolean(), nullable=False),
+        sa.Column("asap", sa.Boolean(), nullable=False),
+        sa.Column("latest", sa.Boolean(), nullable=False),
         sa.Column("via", sa.BigInteger(), nullable=False),
         sa.Column("requeues", sa.Integer(), nullable=False),
         sa.Column("starts", sa.Integer(), nullable=False),
@@ -193,7 +196,6 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("by_status", "transfer", ["destination_id", "status", "finished_at"], unique=False)
-    op.create_index("by_target", "transfer", ["destination_id", "target"], unique=False)
     op.create_index(
         "deliverable",
         "transfer",
@@ -211,6 +213,22 @@ def upgrade() -> None:
         postgresql_where=sa.text("expires_at IS NOT NULL AND purge_at IS NULL AND finished_at IS NULL"),
     )
     op.create_index(op.f("ix_transfer_file_id"), "transfer", ["file_id"], unique=False)
+    op.create_index(
+        "one_latest",
+        "transfer",
+        ["destination_id", "target"],
+        unique=True,
+        sqlite_where=sa.text("latest"),
+        postgresql_where=sa.text("latest"),
+    )
+    op.create_index(
+        "one_sender",
+        "transfer",
+        ["destination_id", "target"],
+        unique=True,
+        sqlite_where=sa.text("status = 'EXEC'"),
+        postgresql_where=sa.text("status = 'EXEC'"),
+    )
     op.create_index(
         "one_writer",
         "transfer",

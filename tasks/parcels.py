@@ -1,0 +1,85 @@
+"""Claimed files, addressed: where each is going, and under what temporary name."""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from models import deliveries, litter, store
+from models.deliveries import Claim
+from models.outcomes import Dispatch, Duty
+from models.tables import DataFile, Transfer
+from rules.errors import FileError, ScriptError
+from rules.facts import TransferFacts
+from transports.contract import Upload
+
+PATIENCE = 1.0  # seconds of claiming again in place of files that could not be addressed
+
+
+@dataclass
+class Parcel:
+    transfer: Transfer
+    file: DataFile
+    copy: store.Copy | None  # None until a file that was left at its origin has been read from there
+    name: str  # as the Directory gave it
+    path: str
+    temporary: str | None
+    litter: dict[int, str]  # earlier attempts' temporary files
+    upload: Upload | None = None  # once its temporary file may have been opened
+    read_from: bool = False
+
+
+def claim_parcels(dispatch: Dispatch, duty: Duty, run_id: str, most: int) -> list[Parcel]:
+    """Claim up to `most` files, and record where each is going."""
+    db, parcels, deadline = dispatch.db, list[Parcel](), time.monotonic() + PATIENCE
+    while (wanted := most - len(parcels)) and time.monotonic() < deadline and dispatch.stands(duty):
+        claims = deliveries.claim(db, duty.feed, duty.host, duty.via, run_id, wanted)
+        if claims and duty.host.spec.template.runs_script:
+            with dispatch.unlocked():  # an operator's script must not hold up the ledger
+                names = [_name(duty, claim) for claim in claims]
+        else:
+            names = [_name(duty, claim) for claim in claims]
+        for claim, name in zip(claims, names, strict=True):
+            if isinstance(name, ScriptError):
+                dispatch.refused(claim.transfer, duty, f"its Directory: {name}")
+            elif isinstance(name, FileError):
+                dispatch.failed(claim.transfer, f"{duty.host.name}: its Directory: {name}")
+            elif parcel := _address(dispatch, duty, run_id, claim, name):
+                parcels.append(parcel)
+        if len(claims) < wanted:
+            break
+    return parcels
+
+
+def _name(duty: Duty, claim: Claim) -> str | FileError:
+    transfer, file = claim
+    facts = TransferFacts(
+        duty.facts,
+        transfer.target,
+        time.time(),
+        id=transfer.id,
+        file_id=file.id,
+        size=file.size or 0,
+        original=file.original,
+        checksum=file.checksum or "",
+        priority=transfer.priority,
+        scheduled=transfer.scheduled_at,
+        arrived=file.arrived_at or transfer.queued_at,
+        file_time=file.modified_at,
+        metadata=duty.feed.spec.metadata | file.labels,
+        asap=transfer.asap,
+    )
+    try:
+        return duty.host.spec.template.resolve(facts)
+    except FileError as error:
+        return error
+
+
+def _address(dispatch: Dispatch, duty: Duty, run_id: str, claim: Claim, name: str) -> Parcel | None:
+    transfer, spec = claim.transfer, duty.host.spec
+    path = spec.address.locate(name)
+    directory = path[: path.rfind("/") + 1]
+    temporary = f"{directory}.tradewind-{secrets.token_hex(8)}.tmp" if spec.method.use_temporary_name else None
+    if not deliveries.reserve(dispatch.db, run_id, transfer.id, spec.address.place(path), temporary):
+        return None
+    left = litter.on_host(dispatch.db, duty.host.id, transfer.id) if transfer.requeues else {}
+    return Parcel(transfer, claim.file, claim.copy, name, path, temporary, left)
