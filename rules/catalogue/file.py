@@ -12,7 +12,7 @@ from rules.language.source import suggestion
 
 LARGEST_FILE = 16 * 1024 * 1024
 DEEPEST_NESTING = 20
-MOST_VALUES = 1_000_000  # counted with YAML aliases written out
+MOST_VALUES = 300_000  # counted with YAML aliases written out
 
 Where = tuple[str, ...]
 

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format docs
+
+demo: .venv/installed  ## Forward a sample feed, lose the primary half-way, verify every byte
+	$(BIN)/tradewind demo --once
+
+test: .venv/installed  ## Tests that need a server which isn't installed are skipped
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+docs: .venv/installed  ## Regenerate the reference pages
+	$(BIN)/python -m rules.properties.reference > docs/properties.md
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,31 @@
+"""The ledger's side of a delivery lane, a step at a time."""
+
+from models import deliveries
+from models.ledger import writing
+from models.outcomes import Delivered, Dispatch, Duty
+from models.tables import SELECTED
+from tasks.actions import feed_named
+from tasks.parcels import claim_parcels
+
+
+class Lane:
+    def __init__(self, owner, destination="D"):
+        self.owner, self.feed = owner, feed_named(destination)
+        self.duty = Duty(self.feed, self.feed.hosts[next(iter(self.feed.recipients))], SELECTED)
+
+    def step(self, act):
+        with writing() as db:
+            return act(Dispatch(db, self.feed, self.owner.id))
+
+    def claim(self, most=1):
+        def claim(dispatch):
+            deliveries.end_waits(dispatch.db, self.feed.id)
+            return claim_parcels(dispatch, self.duty, self.owner.id, most)
+
+        return self.step(claim)
+
+    def deliver(self, parcel):
+        self.step(lambda dispatch: dispatch.delivered([Delivered(parcel.transfer, self.duty, parcel.name, "size", 0)]))
+
+    def interrupt(self, parcel):
+        self.step(lambda dispatch: dispatch.interrupted(parcel.transfer, "for the test"))

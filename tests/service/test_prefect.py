@@ -1,0 +1,140 @@
+"""What operators see and do in Prefect."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import uuid4
+
+import httpx
+
+from deployments import api
+from deployments.sync import sync
+from tests.installation import eventually
+
+
+def deployment(name):
+    response = api.call("GET", f"/deployments/name/{name.lower()}", allow=[404])
+    return response.json() if response.is_success else None
+
+
+def emit(event, destination):
+    body = {"event": event, "resource": {"prefect.resource.id": f"tradewind.destination.{destination.lower()}"}}
+    api.call("POST", "/events", [body | {"id": str(uuid4()), "occurred": datetime.now(UTC).isoformat()}])
+
+
+def test_the_server_wants_its_password_and_allows_no_other_origin(tw):
+    url = f"http://127.0.0.1:{tw.port}/api"
+    assert httpx.post(f"{url}/deployments/filter", trust_env=False).status_code == 401
+    preflight = {"Origin": "http://elsewhere.example", "Access-Control-Request-Method": "POST"}
+    assert (
+        "access-control-allow-origin" not in httpx.options(f"{url}/flows/", headers=preflight, trust_env=False).headers
+    )
+    assert tw.home.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_schedule_starts_the_job(tw, feed, site, write):
+    source, recipient = site("in"), site("out")
+    write("in/a")
+    destination = feed(source.host("acquisition", acquisition_frequency="2s"), recipient.host())
+    eventually(recipient.files, 60)
+    tw.apply(source.host("acquisition", enabled=False))
+    assert deployment(f"discover/{destination}")["schedules"] == []
+
+
+def test_the_prefect_command_line_starts_the_job(tw, feed, site, write):
+    source, recipient = site("in"), site("out")
+    write("in/a")
+    destination = feed(source.host("acquisition"), recipient.host())
+    tw.prefect("deployment", "run", f"discover/{destination.lower()}")
+    assert eventually(recipient.files) == {"a": b"data"}
+
+
+def test_a_burst_of_events_starts_the_job(tw, feed, site, write):
+    source, recipient = site("in"), site("out")
+    write("in/a")
+    destination = feed(source.host("acquisition"), recipient.host())
+    for _ in range(20):
+        emit("tradewind.discovery.requested", destination)
+    eventually(lambda: recipient.published)
+    assert len(tw.flow_runs(f"discover/{destination}", "PENDING", "RUNNING", "COMPLETED")) < 10
+
+
+def test_lanes_are_tasks_named_by_host_and_tagged(tw, feed, site, many):
+    recipient = site("out")
+    destination = feed(recipient.host())
+    tw.run("submit", destination, many(200), "--wait")
+    [run] = eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "COMPLETED"))
+    assert run["state"]["message"].startswith("Delivered 200 files")
+    lanes = eventually(lambda: list(api.every("/task_runs/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})))
+    assert len(lanes) <= 4
+    assert (lanes[0]["name"], sorted(lanes[0]["tags"])) == (
+        recipient.name,
+        [f"destination:{destination.lower()}", f"host:{recipient.name}"],
+    )
+
+
+def test_cancelling_a_run_requeues_its_files_and_frees_its_slots(tw, feed, site, many):
+    recipient = site("out")
+    destination = feed(recipient.host())
+    recipient.gate.clear()
+    tw.run("submit", destination, many(4))
+    eventually(lambda: recipient.in_flight == 4)
+    tw.run("hold", destination)  # or housekeeping might start another
+    [run] = tw.flow_runs(f"disseminate/{destination}", "RUNNING")
+    api.call("POST", f"/flow_runs/{run['id']}/set_state", {"state": {"type": "CANCELLING"}})
+    eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "CANCELLED"))
+    assert tw.statuses(destination) == ["INTR"] * 4
+    assert tw.slots_in_use(recipient.name) == {}
+    assert recipient.files() == {}
+
+
+def test_a_killed_run_is_replaced_at_once(tw, feed, site, many):
+    recipient = site("out")
+    destination = feed(recipient.host())
+    recipient.gate.clear()
+    tw.run("submit", destination, many(8))
+    eventually(lambda: recipient.in_flight == 4)
+    [run] = tw.flow_runs(f"disseminate/{destination}", "RUNNING")
+    tw.run_process(run).kill()
+    eventually(lambda: not recipient.in_flight or len(recipient.opened) > 4)
+    recipient.gate.set()
+    tw.run("wait", destination, "--timeout", "20s")
+    assert sorted(recipient.files()) == [f"f{number:04}" for number in range(8)]
+    assert tw.flow_runs(f"disseminate/{destination}", "CRASHED")
+    eventually(lambda: not tw.slots_in_use(recipient.name))
+
+
+def test_a_sync_writes_only_what_changed_and_removes_what_is_gone(tw, site, name):
+    source, destination = site("in"), name()
+    tw.apply(source.host("acquisition"), {destination: {"hosts": {source.name: 0}}})
+    written = {job: deployment(f"{job}/{destination}")["updated"] for job in ("discover", "retrieve", "disseminate")}
+    assert sync() == 0
+    tw.apply(source.host("acquisition", max_connections=2))
+    assert tw.limits()[f"tag:host:{source.name}:{destination.lower()}"]["limit"] == 2
+    assert {job: deployment(f"{job}/{destination}")["updated"] for job in written} == written
+
+    kept = tw.json("export")
+    del kept["destinations"][destination], kept["hosts"][source.name]
+    tw.apply(kept["hosts"], kept["destinations"], "--prune")
+    assert deployment(f"discover/{destination}") is None
+    assert not [name for name in tw.limits() if f":{destination.lower()}" in name]
+    assert not [each for each in api.every("/automations/filter", {}) if f"/{destination.lower()} " in each["name"]]
+
+
+def test_housekeeping_repairs_what_was_deleted_or_edited_in_prefect(tw, feed, site):
+    recipient = site("out")
+    destination = feed(recipient.host())
+    limit = f"tag:host:{recipient.name}:{destination.lower()}"
+    api.call("DELETE", f"/deployments/{deployment(f'disseminate/{destination}')['id']}")
+    api.call("PATCH", f"/v2/concurrency_limits/{limit}", {"limit": 99, "active_slots": 2})
+    assert tw.finished_run("housekeeping/tradewind")["state_type"] == "COMPLETED"
+    assert (tw.limits()[limit]["limit"], tw.limits()[limit]["active_slots"]) == (4, 0)
+    emit("tradewind.delivery.requested", destination)
+    eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "COMPLETED"))
+
+
+def test_prefect_deploy_takes_our_prefect_yaml(tw):
+    before = deployment("housekeeping/tradewind")
+    tw.prefect("--no-prompt", "deploy", "--all", "--prefect-file", Path(__file__).parents[2] / "prefect.yaml")
+    after = deployment("housekeeping/tradewind")
+    assert after["updated"] != before["updated"]
+    assert (after["id"], after["entrypoint"], after["pull_steps"]) == (before["id"], before["entrypoint"], [])
