@@ -29,6 +29,14 @@ class HostError(TradewindError):
     """The Host is at fault, whichever the file: drop the connection, try again, then fail over."""
 
 
+class BusyError(HostError):
+    """The server asks to be left alone for a while, by every lane and listing."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # seconds, if it said
+
+
 class FileError(TradewindError):
     """This file was refused. The connection is still good, and other files may do better."""
 

@@ -8,6 +8,16 @@ from transports.contract import Endpoint, Transport
 _TRANSPORTS = {
     "file": "transports.file:FileTransport",
     "sftp": "transports.sftp:SftpTransport",
+    "ssh": "transports.shell:ShellTransport",
+    "ftp": "transports.ftp:FtpTransport",
+    "ftps": "transports.ftp:FtpTransport",
+    "http": "transports.http:HttpTransport",
+    "https": "transports.http:HttpTransport",
+    "webdav": "transports.http:WebdavTransport",
+    "webdavs": "transports.http:WebdavTransport",
+    "s3": "transports.cloud:S3Transport",
+    "gs": "transports.cloud:GcsTransport",
+    "az": "transports.cloud:AzureTransport",
 }
 
 

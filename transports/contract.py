@@ -8,13 +8,14 @@ Paths are raw names joined by `/`: never quoted or trimmed. A relative one start
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rules.entries import Entry
+from rules.errors import FileError
 from rules.properties import HostProperties
 
 
@@ -24,6 +25,9 @@ class Login:
 
     password: str | None = field(default=None, repr=False)  # also unlocks an encrypted private key
     private_key: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)  # for HTTP's bearer login
+    # The fields of the prefect-aws, prefect-gcp or prefect-azure block that goes with the scheme.
+    cloud: Mapping[str, Any] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Endpoint:
     """All that is needed to reach one Host."""
 
     scheme: str
-    hostname: str = ""
+    hostname: str = ""  # for an object store, the bucket or container
     port: int | None = None
     user: str | None = None
     login: Login = field(default_factory=Login)
@@ -41,6 +45,9 @@ class Endpoint:
     check_host_key: Callable[[str], None] = field(kw_only=True)
     # Local directories that a Host must never list, read or write, by whatever link.
     off_limits: tuple[Path, ...] = ()
+    # Keeps to the server's request budget by sleeping. An operation is paced by the caller; a transport calls
+    # this before each further HTTP request that it makes for it (a page, a redirect, a part, a retry).
+    pace: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +56,13 @@ class Upload:
 
     path: str
     temporary: str | None  # a name beside `path` that only this attempt uses; None writes in place
-    size: int
+    size: int | None  # None if it is compressed on the way, and so not known until its end
     read: Callable[[int], bytes]  # the next bytes, up to that many; empty at the end
+    offset: int = 0  # resuming: `read` starts here, and the bytes before it are on the server
+
+
+# Told, before the first byte of a download: the version being read, and the offset at which its bytes start.
+Begin = Callable[[Entry, int], None]
 
 
 class Verified(StrEnum):
@@ -79,19 +91,41 @@ class Transport(ABC):
         """
 
     @abstractmethod
-    def fetch(self, path: str, write: Callable[[bytes], object], expected_size: int | None = None) -> Entry:
+    def fetch(
+        self,
+        path: str,
+        write: Callable[[bytes], object],
+        expected_size: int | None = None,
+        *,
+        offset: int = 0,
+        begin: Begin | None = None,
+    ) -> Entry:
         """Pass all of a file's bytes to `write`, in order, and describe the version that was read.
 
         `expected_size` is only a hint, to save round trips. `ChangedError` if the file changed meanwhile.
+        With an `offset` it starts there if the server can, and else at 0; `begin` is told which, and decides
+        whether the version is provably the one that the earlier bytes came from. Sizes are of the whole file.
         """
 
     @abstractmethod
     def stage(self, upload: Upload) -> Verified:
-        """Write the whole file under its temporary name, making directories as needed.
+        """Write the whole file under its temporary name.
 
         Returns once the server has acknowledged every byte. After a `FileError`, the temporary
-        file may exist: the caller removes it.
+        file may exist: the caller removes it. `MissingError` if the refusal may mean that the
+        directory does not exist: the caller then makes it, and stages a fresh `Upload`.
         """
+
+    def staged_size(self, path: str) -> int:
+        """How many leading bytes of a cut upload are surely whole on the server. 0 if it can't resume."""
+        return 0
+
+    def make_directory(self, path: str) -> None:
+        """Make one level. `MissingError` if the refusal may mean that its parent does not exist.
+
+        One that is there already may or may not raise `FileError`: the upload that follows decides.
+        """
+        raise FileError(f"can't make the directory {path}: this method has no way to")
 
     @abstractmethod
     def publish(self, upload: Upload, upcoming: Upload | None = None) -> None:

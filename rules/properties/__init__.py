@@ -8,11 +8,15 @@ from typing import Annotated, ClassVar, TypeVar
 from pydantic import Field
 
 from rules.properties.acquisition import AcquisitionOptions
+from rules.properties.cloud import AzureOptions, GcsOptions, S3Options
 from rules.properties.destination import IncomingOptions, SchedulerOptions
-from rules.properties.methods import EctransOptions, FileOptions, SftpOptions
+from rules.properties.ftp import FtpOptions, FtpsOptions
+from rules.properties.http import HttpOptions, WebdavOptions
+from rules.properties.methods import EctransOptions
 from rules.properties.options import Options
 from rules.properties.per_file import AliasRule
 from rules.properties.registry import configure
+from rules.properties.ssh import FileOptions, SftpOptions, SshOptions
 from rules.properties.values import parsed
 from rules.properties.written import Properties, assignments
 
@@ -31,6 +35,14 @@ class HostProperties(Options):
     acquisition: AcquisitionOptions = Field(default_factory=AcquisitionOptions)
     file: FileOptions = Field(default_factory=FileOptions)
     sftp: SftpOptions = Field(default_factory=SftpOptions)
+    ssh: SshOptions = Field(default_factory=SshOptions)
+    ftp: FtpOptions = Field(default_factory=FtpOptions)
+    ftps: FtpsOptions = Field(default_factory=FtpsOptions)
+    http: HttpOptions = Field(default_factory=HttpOptions)
+    webdav: WebdavOptions = Field(default_factory=WebdavOptions)
+    s3: S3Options = Field(default_factory=S3Options)
+    gcs: GcsOptions = Field(default_factory=GcsOptions)
+    azure: AzureOptions = Field(default_factory=AzureOptions)
 
 
 class DestinationProperties(Options):

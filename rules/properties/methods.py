@@ -1,11 +1,13 @@
 """Host Properties that say how to talk to the server."""
 
-import re
+from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from rules.properties.options import Options
 from rules.units import Duration, Flag
+
+NamePart = Annotated[str, Field(pattern=r"^[^/\\\x00-\x1f]{1,100}$")]
 
 
 class EctransOptions(Options):
@@ -24,32 +26,34 @@ class EctransOptions(Options):
 class MethodOptions(Options):
     """What every transfer method has, each under its own prefix."""
 
+    list_recursive: Flag = Field(default=False, alias="listRecursive")
+    """List sub-directories too. They stay in the target."""
+
+    md5_extension: NamePart | None = Field(default=None, alias="md5Ext")
+    """After each file, deliver its MD5 in a file of the same name with this ending, such as `.md5`."""
+
+
+class ServerOptions(Options):
+    """For a method that reaches a server by name."""
+
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """The port, if the URL names none."""
+
+    cwd: str | None = None
+    """The directory that relative paths start from."""
+
+
+class RenamingOptions(MethodOptions):
+    """For a method with directories and renaming."""
+
     use_temporary_name: Flag = Field(default=True, alias="usetmp")
     """Upload under a temporary name, then rename. With `no`, the recipient can see partial files."""
 
+    prefix: NamePart | None = None
+    """What temporary names start with. Without it and `suffix`, they start with `.` and end with `.tmp`."""
 
-class FileOptions(MethodOptions):
-    """For `file:` Hosts."""
+    suffix: NamePart | None = None
+    """What temporary names end with."""
 
-
-class SftpOptions(MethodOptions):
-    """For `sftp:` Hosts."""
-
-    fingerprint: str | None = Field(default=None, alias="fingerPrint")
-    """The only host key to accept: `SHA256:...`, or MD5 as `ab:cd:...`. Without it, the first is pinned."""
-
-    ignore_check: Flag = Field(default=False, alias="ignoreCheck")
-    """Don't ask the server for the size of an upload. The history then says that nothing was verified."""
-
-    @field_validator("fingerprint")
-    @classmethod
-    def _bare_fingerprint(cls, written: str | None) -> str | None:
-        """Also takes the whole line that `ssh-keygen -l` prints."""
-        if written is None:
-            return None
-        for word in written.split():
-            if found := re.fullmatch(r"(?i:SHA256):([A-Za-z0-9+/]{43})=?", word):
-                return f"SHA256:{found[1]}"
-            if found := re.fullmatch(r"(?:md5:)?((?:[0-9a-f]{2}:){15}[0-9a-f]{2})", word.lower()):
-                return found[1]
-        raise ValueError("expected SHA256:... as `ssh-keygen -l` prints it, or 16 hex pairs joined by colons")
+    make_directories: Flag = Field(default=True, alias="mkdirs")
+    """Make the directories that a delivery needs."""
