@@ -12,8 +12,8 @@ import paramiko
 from paramiko.common import AUTH_FAILED, AUTH_PARTIALLY_SUCCESSFUL, AUTH_SUCCESSFUL
 
 from tradewind.demo.sftp_server import PasswordLogin, SftpServer, SftpSession
-from transports import sftp_wire as wire
-from transports.sftp_wire import Packet, Status
+from transports.sftp import wire
+from transports.sftp.wire import Packet, Status
 
 
 class ScriptedSftpServer(SftpServer):

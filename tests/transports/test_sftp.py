@@ -9,7 +9,7 @@ from rules.errors import FileError, HostError, MissingError
 from tests.servers.openssh import openssh
 from tests.transports.sites import deliver, download
 from transports.contract import Login, Verified
-from transports.sftp_wire import Packet
+from transports.sftp.wire import Packet
 
 CONTENT = random.Random(2).randbytes(300_000)
 

@@ -17,8 +17,8 @@ from typing import Self
 import paramiko
 from paramiko.common import AUTH_FAILED, AUTH_SUCCESSFUL, OPEN_FAILED_UNKNOWN_CHANNEL_TYPE, OPEN_SUCCEEDED
 
-from transports import sftp_wire as wire
-from transports.sftp_wire import Fields, Packet, Status
+from transports.sftp import wire
+from transports.sftp.wire import Fields, Packet, Status
 
 Reply = tuple[Packet, bytes]
 

@@ -11,9 +11,9 @@ import paramiko
 
 from rules.errors import HostError
 from rules.names import printable
-from transports import sftp_wire as wire
-from transports.sftp_wire import Attributes, Fields, Packet, Status
-from transports.ssh_session import SSH_ERRORS, SshSession
+from transports.sftp import wire
+from transports.sftp.wire import Attributes, Fields, Packet, Status
+from transports.ssh.session import SSH_ERRORS, SshSession
 
 T = TypeVar("T")
 

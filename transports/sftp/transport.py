@@ -17,13 +17,13 @@ from contextlib import suppress
 from rules.entries import Entry
 from rules.errors import ChangedError, FileError, HostError, MissingError
 from rules.names import printable
-from transports import sftp_wire as wire
 from transports.contract import Endpoint, Transport, Upload, Verified
-from transports.sftp_download import Download
-from transports.sftp_listing import entries
-from transports.sftp_pipeline import Pipeline, RefusedError
-from transports.sftp_wire import Attributes, Packet, Status
-from transports.ssh_session import SshSession
+from transports.sftp import wire
+from transports.sftp.download import Download
+from transports.sftp.listing import entries
+from transports.sftp.pipeline import Pipeline, RefusedError
+from transports.sftp.wire import Attributes, Packet, Status
+from transports.ssh.session import SshSession
 
 _UNACKNOWLEDGED = 8 << 20  # bytes of an upload. They aren't kept, and the server's window is usually less
 _CREATE = wire.uint32(wire.OPEN_WRITE | wire.OPEN_CREATE | wire.OPEN_TRUNCATE)

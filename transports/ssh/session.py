@@ -13,8 +13,8 @@ import paramiko
 from rules.errors import HostError
 from rules.names import printable
 from transports.contract import Endpoint
-from transports.ssh_internals import Wire, receive_by_packet
-from transports.ssh_login import Account
+from transports.ssh.internals import Wire, receive_by_packet
+from transports.ssh.login import Account
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
 

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Iterator
 
-from transports import sftp_wire as wire
-from transports.sftp_pipeline import Pipeline, RefusedError
-from transports.sftp_wire import Attributes, Packet, Status
+from transports.sftp import wire
+from transports.sftp.pipeline import Pipeline, RefusedError
+from transports.sftp.wire import Attributes, Packet, Status
 
 # Bytes asked for and not yet passed on. It bounds both the memory of a connection and, per round trip,
 # its speed: 120 MB/s at 50 ms.

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from rules.entries import Entry, Kind
-from transports import sftp_wire as wire
-from transports.sftp_pipeline import Pipeline, RefusedError
-from transports.sftp_wire import Attributes, Packet, Status
+from transports.sftp import wire
+from transports.sftp.pipeline import Pipeline, RefusedError
+from transports.sftp.wire import Attributes, Packet, Status
 
 # A reply holds about 100 names. The number of requests in flight doubles each round trip, up to the most.
 _FIRST_REQUESTS = 4

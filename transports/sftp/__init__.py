@@ -1,0 +1,5 @@
+"""The `sftp` method."""
+
+from transports.sftp.transport import SftpTransport
+
+__all__ = ["SftpTransport"]

@@ -1,0 +1,1 @@
+"""What the `sftp` and `ssh` methods share: the connection, the login and the remote shell."""
