@@ -14,14 +14,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePosixPath
 
 from rules.entries import Entry, Kind
-from rules.errors import ChangedError, FileError, HostError, MissingError
+from rules.errors import FileError, HostError, MissingError
 from rules.names import printable
-from transports.contract import Endpoint, Transport, Upload, Verified
+from transports.contract import Begin, Endpoint, Transport, Upload, Verified
+from transports.posix import TEMPORARY_GONE, Chmod, cant, changed, check_resumable, check_source, impossible, kind_of
 
 _BLOCK = 1 << 20
 # Linux can hold a directory that we may enter but not read.
 _WALK = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEVER_WAIT = os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _MOUNT_DOWN = (errno.ENOTCONN, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ETIMEDOUT)
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
 
@@ -29,6 +31,7 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR)
 class FileTransport(Transport):
     def __init__(self, endpoint: Endpoint) -> None:
         self._off_limits = tuple(os.path.realpath(path).rstrip("/") + "/" for path in endpoint.off_limits)
+        self._chmod = Chmod(endpoint.properties.file.mode)
         self._closed = False
 
     def list(self, directory: str) -> Iterator[Entry]:
@@ -43,13 +46,24 @@ class FileTransport(Transport):
                     with suppress(FileNotFoundError):  # it went while we listed
                         yield self._describe(item, readable, real)
 
-    def fetch(self, path: str, write: Callable[[bytes], object], expected_size: int | None = None) -> Entry:
+    def fetch(
+        self,
+        path: str,
+        write: Callable[[bytes], object],
+        expected_size: int | None = None,
+        *,
+        offset: int = 0,
+        begin: Begin | None = None,
+    ) -> Entry:
         with ExitStack() as stack:
             with self._doing("read", path, absent=MissingError):
                 parent, name = _split(self._resolve(path))
                 file = _open_regular(stack, stack.enter_context(_walk(parent)), name, os.O_RDONLY)
                 before = os.fstat(file)
-            received = 0
+                received = os.lseek(file, offset if offset <= before.st_size else 0, os.SEEK_SET)
+            entry = _entry(PurePosixPath(path).name, before)
+            if begin:
+                begin(entry, received)
             while received <= before.st_size:  # don't chase a file that grows
                 with self._doing("read", path):
                     block = os.read(file, min(_BLOCK, before.st_size - received + 1))
@@ -60,32 +74,55 @@ class FileTransport(Transport):
             with self._doing("read", path):
                 after = os.fstat(file)
         if not received == before.st_size == after.st_size or before.st_mtime_ns != after.st_mtime_ns:
-            raise ChangedError(f"{printable(path)} changed while it was being read")
-        return _entry(PurePosixPath(path).name, before)
+            raise changed(path)
+        return entry
 
     def stage(self, upload: Upload) -> Verified:
         with ExitStack() as stack:
-            with self._doing("write", upload.path):
+            with self._doing("write", upload.path, absent=FileError if upload.offset else MissingError):
                 parent, name = (
                     self._locate(upload.temporary) if upload.temporary else _split(self._resolve(upload.path))
                 )
-                directory = stack.enter_context(_walk(parent, create=True))
-                file = _open_regular(stack, directory, name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+                directory = stack.enter_context(_walk(parent))
+                file = _open_regular(stack, directory, name, os.O_WRONLY if upload.offset else _CREATE)
+                if upload.offset:
+                    check_resumable(upload, os.fstat(file).st_size)
+                    os.ftruncate(file, os.lseek(file, upload.offset, os.SEEK_SET))
+            sent = upload.offset
             while block := upload.read(_BLOCK):
+                sent += len(block)
                 with self._doing("write", upload.path):
                     unwritten = memoryview(block)
                     while unwritten:
                         unwritten = unwritten[os.write(file, unwritten) :]
+            check_source(upload, sent)
+            if self._chmod.mode is not None:
+                try:
+                    os.fchmod(file, self._chmod.mode)
+                except OSError as error:
+                    self._chmod.refused(upload, error.strerror)
             with self._doing("write", upload.path):
                 os.fsync(file)
                 size = os.fstat(file).st_size
                 if upload.temporary is None:
                     _sync_directory(directory)
                 stack.close()
-        if size != upload.size:
-            problem = f"it should have {upload.size} bytes, but has {size}"
-            raise FileError(f"can't write {printable(upload.path)}: {problem}")
+        if size != sent:
+            raise cant("write", upload.path, f"it holds {size} bytes of the {sent} written")
         return Verified.SIZE
+
+    def staged_size(self, path: str) -> int:
+        with suppress(FileError), ExitStack() as stack, self._doing("resume", path):
+            parent, name = self._locate(path)
+            return os.fstat(_open_regular(stack, stack.enter_context(_walk(parent)), name, os.O_WRONLY)).st_size
+        return 0
+
+    def make_directory(self, path: str) -> None:
+        with self._doing("make the directory", path, absent=MissingError):
+            parent, name = self._locate(path.rstrip("/"))
+            with _walk(parent) as directory:
+                os.mkdir(name, dir_fd=directory)
+                _sync_directory(directory)
 
     def publish(self, upload: Upload, upcoming: Upload | None = None) -> None:
         if upload.temporary is None:
@@ -100,7 +137,7 @@ class FileTransport(Transport):
                     os.replace(staged, name, src_dir_fd=directory, dst_dir_fd=directory)
                     _sync_directory(directory)
             except FileNotFoundError:
-                raise OSError("the temporary file is gone") from None
+                raise OSError(TEMPORARY_GONE) from None
 
     def remove(self, path: str) -> None:
         with self._doing("remove", path):
@@ -127,7 +164,7 @@ class FileTransport(Transport):
                 raise HostError(message) from error
             raise (absent if error.errno in _ABSENT else FileError)(message) from error
         except ValueError as error:  # a NUL, or a character that the file system's encoding lacks
-            raise FileError(f"{printable(path)} is not a possible file name") from error
+            raise impossible(path) from error
 
     def _check_open(self) -> None:
         if self._closed:
@@ -182,20 +219,12 @@ def _split(path: str) -> tuple[str, str]:
 
 
 @contextmanager
-def _walk(real: str, *, create: bool = False) -> Iterator[int]:
+def _walk(real: str) -> Iterator[int]:
     """Hold a directory, reached without following a link."""
     directory = os.open("/", _WALK)
     try:
         for name in filter(None, real.split("/")):
-            try:
-                inner = os.open(name, _WALK, dir_fd=directory)
-            except FileNotFoundError:
-                if not create:
-                    raise
-                with suppress(FileExistsError):  # another lane was first
-                    os.mkdir(name, dir_fd=directory)
-                _sync_directory(directory)
-                inner = os.open(name, _WALK, dir_fd=directory)
+            inner = os.open(name, _WALK, dir_fd=directory)
             os.close(directory)
             directory = inner
         yield directory
@@ -240,7 +269,6 @@ def _sync_directory(directory: int) -> None:
 
 
 def _entry(name: str, status: os.stat_result, link: str | None = None) -> Entry:
-    kind = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIRECTORY}.get(stat.S_IFMT(status.st_mode), Kind.OTHER)
     # A time with no fraction comes from a file system, or a copy, that keeps whole seconds.
     precision = 1e-6 if status.st_mtime_ns % 1_000_000_000 else 1.0
-    return Entry(name, status.st_size, status.st_mtime, precision, kind=kind, link=link)
+    return Entry(name, status.st_size, status.st_mtime, precision, kind=kind_of(status.st_mode), link=link)

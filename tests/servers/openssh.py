@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -22,10 +22,11 @@ class OpenSsh:
     authorized_keys: Path  # read at each login, so a test can add to it
     host_key: Path
     log: Path
+    scheme: str = "sftp"
 
     @property
     def url(self):
-        return f"sftp://{self.user}@127.0.0.1:{self.port}"
+        return f"{self.scheme}://{self.user}@127.0.0.1:{self.port}"
 
 
 def make_key(path: Path, kind="ed25519", *options, passphrase="") -> Path:
@@ -64,6 +65,7 @@ def openssh(workdir: Path, **sshd_options):
         "PasswordAuthentication": "no",
         "KbdInteractiveAuthentication": "no",
         "PermitUserRC": "no",
+        "SetEnv": f"HOME={workdir}",  # so that shells read none of the user's own start-up files
         "MaxStartups": 100,
         "Subsystem": "sftp internal-sftp",
     } | sshd_options
@@ -86,6 +88,22 @@ def openssh(workdir: Path, **sshd_options):
         yield server
     finally:
         _end_with_its_sessions(process)
+
+
+@contextmanager
+def shell_only(workdir: Path, userland="system", **sshd_options):
+    """A server with no SFTP subsystem, for `ssh://`. Its `sh` is the system's, "bash", or "busybox" with its tools."""
+    programs = workdir.resolve() / "bin"
+    programs.mkdir(parents=True, exist_ok=True)
+    path = f"{programs}:{os.defpath}"
+    if userland == "busybox":
+        subprocess.run([require("busybox"), "--install", "-s", programs], check=True)
+        path = programs
+    elif userland == "bash":
+        (programs / "sh").symlink_to(require("bash"))
+    options = {"Subsystem": None, "SetEnv": f"HOME={programs.parent} PATH={path}"} | sshd_options
+    with openssh(workdir, **options) as server:
+        yield replace(server, scheme="ssh")
 
 
 def _wait_until_listening(process, server):

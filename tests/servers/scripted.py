@@ -5,6 +5,7 @@ Paths are as the client sees them, made absolute: `/in/a.grib`. An upload is ope
 
 import errno
 import os
+import tempfile
 import threading
 import time
 
@@ -43,6 +44,9 @@ class ScriptedSftpServer(SftpServer):
         self.ends_at = None  # reads find the end of every file here
         self.capacity = None  # writes beyond this offset find the disk full
         self.drops_writes = False  # they are acknowledged all the same
+        self.out_of_order = "works"  # or such a write is "refused", "appended", or it "hangs up"
+        self.stuck_at = None  # the write that covers this offset never ends
+        self.shares_files = True  # if not, each open for writing is an upload of its own, stored when it is closed
         self.size_while_open = None  # what fstat says, whatever was written
         self.takes_on = None  # "close" or "rename": the recipient moves the file to `taken` at once
         self.taken = {}
@@ -138,6 +142,9 @@ class _Session(SftpSession):
         self.undelayed.add(file)
         if flags & os.O_ACCMODE != os.O_RDONLY:
             self.uploads[file] = path
+            if not server.shares_files:
+                with tempfile.TemporaryFile() as apart:
+                    os.dup2(apart.fileno(), file)
         with server.lock:
             server.opened.append(path)
             server.flying[self.uploads.get(file, file)] = self
@@ -154,8 +161,17 @@ class _Session(SftpSession):
     def write(self, file, offset, data):
         if self.server.capacity is not None and offset + len(data) > self.server.capacity:
             raise OSError(errno.ENOSPC, "No space left on device")
+        while self.server.stuck_at is not None and offset <= self.server.stuck_at < offset + len(data):
+            time.sleep(0.02)
+            self._check_connected()
         if self.server.drops_writes:
             return
+        if self.server.out_of_order != "works" and offset != (end := os.fstat(file).st_size):
+            if self.server.out_of_order == "hangs up":
+                self.channel.get_transport().close()
+            if self.server.out_of_order != "appended":
+                raise OSError(errno.ESPIPE, "Writes must be sequential")
+            offset = end
         half = len(data) // 2
         super().write(file, offset, data[:half])
         self._spend_delay(file)
@@ -173,6 +189,8 @@ class _Session(SftpSession):
         try:
             if path:
                 self._spend_delay(file)  # an empty file had no write to spend it in
+                if not self.server.shares_files:
+                    (self.root / path[1:]).write_bytes(os.pread(file, os.fstat(file).st_size, 0))
         finally:
             self.undelayed.discard(file)
             self._land(file)

@@ -4,15 +4,19 @@ from contextlib import closing
 
 import pytest
 
-from tests.servers.openssh import openssh
+from tests.servers.openssh import openssh, shell_only
 from tests.servers.scripted import ScriptedSftpServer
-from tests.transports.sites import Site, endpoint
+from tests.transports.sites import Site, endpoint, ssh_site
 
 # "network": it has a port and a login. "posix": its store is a directory, with links and names of any bytes.
+# "directories": they must be made. "resumes_uploads", "resumes_downloads": from an offset. "modes": it has `chmod`.
+_UNIX = {"posix", "directories", "resumes_uploads", "resumes_downloads", "modes"}
 SITES = {
-    "file_site": {"posix"},
-    "openssh_site": {"network", "posix"},
-    "scripted_site": {"network", "posix"},
+    "file_site": _UNIX,
+    "shell_site": {"network", *_UNIX},
+    "busybox_site": _UNIX,
+    "openssh_site": {"network", *_UNIX},
+    "scripted_site": {"network", *_UNIX},
 }
 
 
@@ -27,6 +31,11 @@ def _sites_with(*abilities):
 site = _sites_with()
 network_site = _sites_with("network")
 posix_site = _sites_with("posix")
+directories_site = _sites_with("directories")
+upload_resuming_site = _sites_with("resumes_uploads")
+cut_and_resuming_site = _sites_with("resumes_uploads", "network")
+download_resuming_site = _sites_with("resumes_downloads")
+modes_site = _sites_with("modes")
 
 
 @pytest.fixture
@@ -49,8 +58,31 @@ def sshd(tmp_path_factory):
 
 @pytest.fixture
 def openssh_site(sshd, root):
-    reach = endpoint("sftp", sshd.port, sshd.user, private_key=sshd.private_key.read_text())
-    with closing(Site(reach, str(root), root)) as site:
+    with closing(ssh_site(sshd, root)) as site:
+        yield site
+
+
+@pytest.fixture(scope="package")
+def shell_server(tmp_path_factory):
+    with shell_only(tmp_path_factory.mktemp("shell"), MaxSessions=1) as server:
+        yield server
+
+
+@pytest.fixture
+def shell_site(shell_server, root):
+    with closing(ssh_site(shell_server, root)) as site:
+        yield site
+
+
+@pytest.fixture(scope="package")
+def busybox_server(tmp_path_factory):
+    with shell_only(tmp_path_factory.mktemp("busybox"), "busybox") as server:
+        yield server
+
+
+@pytest.fixture
+def busybox_site(busybox_server, root):
+    with closing(ssh_site(busybox_server, root)) as site:
         yield site
 
 

@@ -3,14 +3,16 @@
 import io
 import itertools
 import posixpath
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rules.errors import FileError, MissingError
 from rules.properties import HostProperties, parse_properties
 from tests.servers.relay import Relay
 from transports import connect
 from transports.contract import Endpoint, Login, Upload
+from transports.directories import make_directories
 
 _attempts = itertools.count()
 
@@ -66,8 +68,30 @@ def endpoint(scheme, port=None, user=None, **secrets):
     return Endpoint(scheme, "127.0.0.1", port, user, Login(**secrets), check_host_key=lambda key: None)
 
 
+def ssh_site(server, root):
+    reach = endpoint(server.scheme, server.port, server.user, private_key=server.private_key.read_text())
+    return Site(reach, str(root), root)
+
+
+def stage(transport, upload):
+    """Stage one of `Site.upload`'s as the product does: directories are made only after a refusal."""
+    try:
+        return transport.stage(upload)
+    except MissingError:
+        if refusal := make_directories(transport, posixpath.dirname(upload.path)):
+            with suppress(MissingError):
+                return transport.stage(_afresh(upload))
+            raise FileError(str(refusal)) from None
+        return transport.stage(_afresh(upload))
+
+
+def _afresh(upload):
+    upload.read.__self__.seek(0)
+    return replace(upload)
+
+
 def deliver(transport, upload):
-    verified = transport.stage(upload)
+    verified = stage(transport, upload)
     transport.publish(upload)
     return verified
 

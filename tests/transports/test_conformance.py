@@ -12,7 +12,7 @@ import pytest
 from rules.entries import Kind
 from rules.errors import ChangedError, FileError, HostError, MissingError
 from tests.servers import free_port
-from tests.transports.sites import deliver, download
+from tests.transports.sites import deliver, download, stage
 from transports.contract import Login, Verified
 
 LARGE = random.Random(1).randbytes(9_000_001)  # more than any transport keeps in flight
@@ -105,7 +105,7 @@ def test_a_chain_of_uploads_makes_its_directories(site):
     names = ["a", "x/y/z/b", "x/y/z/c", "x/d"]
     uploads = [site.upload(name, name.encode()) for name in names]
     for upload, upcoming in zip(uploads, [*uploads[1:], None], strict=True):
-        transport.stage(upload)
+        stage(transport, upload)
         transport.publish(upload, upcoming)
     assert {name: site.get(name) for name in site.names()} == {name: name.encode() for name in names}
 
@@ -154,7 +154,7 @@ def test_an_upcoming_file_that_cannot_be_written_fails_in_its_own_turn(posix_sit
         transport.stage(first)
         transport.publish(first, upcoming)
         with pytest.raises(FileError) as raised:
-            transport.stage(upcoming)
+            stage(transport, upcoming)
         assert not isinstance(raised.value, MissingError)
     assert posix_site.names() == {"a"}
 
@@ -304,7 +304,7 @@ def test_another_thread_can_end_a_stalled_operation(network_site):
 def test_a_link_that_fails_half_way_is_the_hosts_fault(network_site, operation, fault, message):
     site = network_site
     for number in range(300 if operation == "listing" else 0):
-        site.put(str(number), b"")
+        site.put(f"{number:040}", b"")
     site.put("source", LARGE)
     with site.relayed(IMPATIENT if fault == "stall_after" else None) as (transport, relay):
         getattr(relay, fault)(12_000)

@@ -38,9 +38,11 @@ def test_nothing_reaches_what_is_off_limits(file_site, guarded, way):
         lambda: guarded.stage(file_site.upload(f"{way}/secret", b"data", in_place=True)),
         lambda: guarded.publish(Upload(file_site.path(f"{way}/moved"), secret, 6, io.BytesIO().read)),
         lambda: guarded.remove(secret),
+        lambda: guarded.make_directory(file_site.path(f"{way}/new")),
     ):
         with pytest.raises(FileError, match="off limits"):
             attempt()
+    assert guarded.staged_size(secret) == 0
     assert [path.name for path in (file_site.root / "home").iterdir()] == ["secret"]
     assert file_site.get("home/secret") == b"secret"
 

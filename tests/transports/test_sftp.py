@@ -138,7 +138,7 @@ def test_a_drop_box_that_allows_only_writing_is_served_unverified(openssh_site, 
         transport = openssh_site.connect(port=server.port, login=Login(None, server.private_key.read_text()))
         assert deliver(transport, openssh_site.upload("a", CONTENT, in_place=True)) == Verified.NOTHING
         with pytest.raises(FileError, match=r"can't make the directory .*/sub: Permission denied"):
-            transport.stage(openssh_site.upload("sub/a", CONTENT, in_place=True))
+            deliver(transport, openssh_site.upload("sub/a", CONTENT, in_place=True))
     assert openssh_site.get("a") == CONTENT
 
 

@@ -245,6 +245,10 @@ class SftpSession:
                 handle = request.string()
                 if self._listings.pop(handle, None) is None:
                     self.close(self._files.pop(handle))
+            case Packet.FSETSTAT:
+                file, mode = self._files[request.string()], request.attributes().mode
+                if mode is not None:
+                    os.fchmod(file, mode & 0o777)
             case Packet.MKDIR:
                 self._local(path()).mkdir()
             case Packet.REMOVE:

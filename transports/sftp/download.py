@@ -32,18 +32,22 @@ class Download:
         self._guessed = expected_size is not None
         self._end = expected_size or 0  # where the file is thought to end
         self._last_look: int | None = None  # sent right after the read at `_end`
-        self.received = 0
+        self.received = 0  # counted from the start of the file
 
     def first_look(self) -> Attributes:
         request = self._pipeline.send(*self._look)
         if self._guessed:
             self._ask()
-        seen = self._seen(request)
+        seen = self._pipeline.seen(request)
         if seen is None:  # some servers describe names, but not open files
             self._look = (Packet.STAT, self._path)
             self._forget_last_look()
-            seen = self._seen(self._pipeline.send(*self._look))
+            seen = self._pipeline.seen(self._pipeline.send(*self._look))
         return seen or Attributes()
+
+    def skip_to(self, offset: int) -> None:
+        """Start there. Only if no size was guessed, since the reads are then already on their way."""
+        self._asked = self._end = self.received = offset
 
     def blocks(self, size: int | None) -> Iterator[bytes]:
         """The bytes in order, until the server says that there are no more. A short read is not the end."""
@@ -75,7 +79,7 @@ class Download:
 
     def last_look(self) -> Attributes:
         request = self._pipeline.send(*self._look) if self._last_look is None else self._last_look
-        return self._seen(request) or Attributes()
+        return self._pipeline.seen(request) or Attributes()
 
     def close(self) -> None:
         """Nothing depends on the reply, so it isn't awaited."""
@@ -99,12 +103,6 @@ class Download:
 
     def _read(self, offset: int, length: int) -> tuple[int, int]:
         return self._pipeline.send(Packet.READ, self._handle, wire.uint64(offset), wire.uint32(length)), length
-
-    def _seen(self, request: int) -> Attributes | None:
-        try:
-            return self._pipeline.attributes(request)
-        except RefusedError:
-            return None
 
     def _forget_last_look(self) -> None:
         """It counts only if no read was sent after it."""

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from rules.entries import Entry, Kind
+from transports.posix import kind_of
 from transports.sftp import wire
 from transports.sftp.pipeline import Pipeline, RefusedError
 from transports.sftp.wire import Attributes, Packet, Status
@@ -67,5 +68,4 @@ def _describe(pipeline: Pipeline, directory: str, names: list[tuple[str, str, At
 
 
 def _entry(name: str, file_type: int, attributes: Attributes, link: str | None = None) -> Entry:
-    kind = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.DIRECTORY}.get(file_type, Kind.OTHER)
-    return Entry(name, attributes.size, attributes.time, kind=kind, link=link)
+    return Entry(name, attributes.size, attributes.time, kind=kind_of(file_type), link=link)

@@ -4,7 +4,9 @@ paramiko's own client waits after most requests and decodes names strictly, so w
 ourselves. A request is queued, and goes out with its neighbours when a reply is next awaited.
 """
 
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import paramiko
@@ -13,6 +15,7 @@ from rules.errors import HostError
 from rules.names import printable
 from transports.sftp import wire
 from transports.sftp.wire import Attributes, Fields, Packet, Status
+from transports.ssh.internals import window
 from transports.ssh.session import SSH_ERRORS, SshSession
 
 T = TypeVar("T")
@@ -20,6 +23,7 @@ T = TypeVar("T")
 _SAFE_BLOCK = 32 << 10  # every server takes reads and writes of this size
 _LARGEST_BLOCK = 128 << 10
 _SEND_AT = 256 << 10  # queued bytes that are sent even though no reply is awaited
+_RECEIVE_WINDOW = 16 << 20  # never the bottleneck: what is asked for at once bounds the memory instead
 
 
 class RefusedError(Exception):
@@ -42,6 +46,7 @@ class Pipeline:
     """
 
     def __init__(self, session: SshSession) -> None:
+        """Open the channel and greet the server, without waiting for its greeting: `start` does that."""
         self._session = session
         self._number = 0
         self._outgoing: list[bytes] = []
@@ -50,15 +55,30 @@ class Pipeline:
         self._lacking = wire.HEADER.size  # bytes, before there is any point in parsing them
         self._awaited: set[int] = set()
         self._replies: dict[int, tuple[int, memoryview]] = {}
-        self._channel = session.open_channel()
+        self._channel = session.open_channel(_RECEIVE_WINDOW)
+        asked = time.monotonic()
         try:
             self._channel.invoke_subsystem("sftp")
         except paramiko.SSHException as error:
-            if not self._channel.get_transport().is_active():
+            if not session.connected:
                 raise
             raise HostError(f"{session.server} accepted the login, but has no SFTP subsystem") from error
-        self.extensions = self._greet()
-        self.read_block, self.write_block = self._block_sizes()
+        self.round_trip = time.monotonic() - asked  # seconds; the least that was seen
+        self.window = window(self._channel)  # bytes that the server lets us send ahead
+        self.extensions: set[bytes] = set()
+        self.read_block = self.write_block = _SAFE_BLOCK
+        # The greetings carry the version where other packets have their number.
+        self._outgoing.append(wire.packet(Packet.INIT, wire.VERSION))
+        self._awaited.add(wire.VERSION)
+        self.flush()
+
+    @property
+    def closed(self) -> bool:
+        return self._channel.closed
+
+    def close(self) -> None:
+        with suppress(*SSH_ERRORS):
+            self._channel.close()
 
     def send(self, kind: Packet, *fields: bytes) -> int:
         self._number = number = (self._number + 1) & 0xFFFF_FFFF
@@ -82,19 +102,33 @@ class Pipeline:
         self._queued = 0
         while unsent:
             try:
-                # A packet's worth at most, because paramiko wants bytes and that means a copy.
-                sent = self._channel.send(bytes(unsent[: self._channel.out_max_packet_size]))
+                unsent = self._session.send(self._channel, unsent)
             except SSH_ERRORS as error:
                 if not (isinstance(error, TimeoutError) and self._channel.recv_ready()):
                     raise self._session.lost(error) from error
                 self._receive()  # the server's window is still shut, but its replies show progress
-                continue
-            if not sent:
-                raise self._session.lost(EOFError())
-            unsent = unsent[sent:]
 
     def done(self, number: int) -> None:
         self._await(number, Packet.STATUS, lambda _: None)
+
+    def outcome(self, number: int) -> RefusedError | None:
+        """Like `done`, but the refusal is returned."""
+        try:
+            self.done(number)
+        except RefusedError as refusal:
+            return refusal
+        return None
+
+    def ask(self, kind: Packet, *fields: bytes) -> RefusedError | None:
+        """Make one request and wait. None if it succeeded."""
+        return self.outcome(self.send(kind, *fields))
+
+    def seen(self, number: int) -> Attributes | None:
+        """Like `attributes`, but None if the server won't say."""
+        try:
+            return self.attributes(number)
+        except RefusedError:
+            return None
 
     def handle(self, number: int) -> bytes:
         """An open file or directory, encoded as the field that later requests carry."""
@@ -114,7 +148,9 @@ class Pipeline:
             lambda reply: [(reply.text(), reply.text(), reply.attributes()) for _ in range(reply.uint32())],
         )
 
-    def _greet(self) -> set[bytes]:
+    def start(self) -> None:
+        """Await the server's greeting."""
+
         def extensions(reply: Fields) -> set[bytes]:
             offered = {}
             while not reply.exhausted:
@@ -122,30 +158,28 @@ class Pipeline:
                 offered[name] = reply.string()
             return set(offered)
 
-        # The greetings carry the version where other packets have their number.
-        self._outgoing.append(wire.packet(Packet.INIT, wire.VERSION))
-        self._awaited.add(wire.VERSION)
         try:
-            return self._await(wire.VERSION, Packet.VERSION, extensions)
+            self.extensions = self._await(wire.VERSION, Packet.VERSION, extensions)
         except (HostError, RefusedError) as error:
             raise HostError(f"the login worked, but SFTP did not start: {error}") from error
 
-    def _block_sizes(self) -> tuple[int, int]:
+    def learn_limits(self) -> None:
         """Bigger blocks cost less CPU, where the server says that it takes them."""
         if wire.LIMITS not in self.extensions:
-            return _SAFE_BLOCK, _SAFE_BLOCK
+            return
+        asked = time.monotonic()
         request = self.send(Packet.EXTENDED, wire.string(wire.LIMITS))
-        try:
+        with suppress(RefusedError):
             _, read, write = self._await(
                 request, Packet.EXTENDED_REPLY, lambda reply: [reply.uint64() for _ in range(3)]
             )
-        except RefusedError:
-            return _SAFE_BLOCK, _SAFE_BLOCK
-        return min(read or _SAFE_BLOCK, _LARGEST_BLOCK), min(write or _SAFE_BLOCK, _LARGEST_BLOCK)
+            self.read_block = min(read or _SAFE_BLOCK, _LARGEST_BLOCK)
+            self.write_block = min(write or _SAFE_BLOCK, _LARGEST_BLOCK)
+        self.round_trip = min(self.round_trip, time.monotonic() - asked)
 
     def _await(self, number: int, expected: Packet, parse: Callable[[Fields], T]) -> T:
         while number not in self._replies:
-            if self._outgoing:
+            if self._outgoing and not self._channel.recv_ready():
                 self.flush()
             else:
                 self._receive()
@@ -164,12 +198,7 @@ class Pipeline:
 
     def _receive(self) -> None:
         """Wait for more bytes, and file the replies that they complete."""
-        try:
-            data = self._channel.recv(1 << 20)
-        except SSH_ERRORS as error:
-            raise self._session.lost(error) from error
-        if not data:
-            raise self._session.lost(EOFError())
+        data = self._session.receive(self._channel)
         self._incoming.append(data)
         self._lacking -= len(data)
         if self._lacking > 0:
@@ -192,5 +221,5 @@ class Pipeline:
         self._lacking = needed - len(unread)
 
     def _garbled(self) -> HostError:
-        self._session.close()
+        self._session.drop()
         return HostError(f"{self._session.server} sent something that isn't SFTP")

@@ -27,6 +27,7 @@ class Packet(IntEnum):
     WRITE = 6
     LSTAT = 7
     FSTAT = 8
+    FSETSTAT = 10
     OPENDIR = 11
     READDIR = 12
     REMOVE = 13
@@ -125,6 +126,11 @@ def text(value: str) -> bytes:
 
 def attributes(size: int, mode: int, time: int) -> bytes:
     return struct.pack(">IQIII", _HAS_SIZE | _HAS_MODE | _HAS_TIMES, size, mode, time, time)
+
+
+def mode(bits: int) -> bytes:
+    """Attributes that hold only a mode."""
+    return uint32(_HAS_MODE) + uint32(bits)
 
 
 def packet(kind: Packet, number: int, *fields: bytes) -> bytes:

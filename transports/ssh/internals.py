@@ -2,8 +2,10 @@
 
 import queue
 import socket
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import cast
 
 import paramiko
@@ -21,6 +23,9 @@ class Wire:
         self._received = b""
         self._taken = 0
         self._last_heard = 0.0
+        self._sending = threading.Lock()
+        self._gatherer: int | None = None  # the thread whose packets are held back
+        self._gathered: list[bytes] = []
         self.stalled = False
 
     def settimeout(self, seconds: float) -> None:
@@ -35,7 +40,30 @@ class Wire:
         self._taken += count
         return data
 
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Send this thread's packets in one system call at the end, so it must not wait for the server meanwhile.
+
+        A packet from paramiko's own thread, as in a change of keys, takes those before it along.
+        """
+        self._gatherer = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._gatherer = None
+            self.send(b"")
+
     def send(self, data: bytes) -> int:
+        with self._sending:
+            self._gathered.append(data)
+            if self._gatherer != threading.get_ident():
+                unsent = memoryview(b"".join(self._gathered))
+                self._gathered.clear()
+                while unsent:
+                    unsent = unsent[self._send_some(unsent) :]
+        return len(data)
+
+    def _send_some(self, data: memoryview) -> int:
         started = time.monotonic()
         while True:
             try:
@@ -56,6 +84,11 @@ class Wire:
     def _closed(self) -> bool:
         """paramiko reads this attribute of its socket when it stops."""
         return self._socket.fileno() < 0
+
+
+def window(channel: paramiko.Channel) -> int:
+    """How many more bytes the server will take on this channel before it has consumed any."""
+    return channel.out_window_size
 
 
 def receive_by_packet(channel: paramiko.Channel) -> None:

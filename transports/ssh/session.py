@@ -1,10 +1,11 @@
 """One SSH connection: reaching the server, checking its key, logging in and opening channels."""
 
 import logging
+import math
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import cast
 
@@ -12,14 +13,13 @@ import paramiko
 
 from rules.errors import HostError
 from rules.names import printable
+from rules.properties.ssh import SshOptions
 from transports.contract import Endpoint
-from transports.ssh.internals import Wire, receive_by_packet
+from transports.ssh.internals import Wire, receive_by_packet, window
 from transports.ssh.login import Account
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
-_KEEPALIVE = 30  # seconds of silence; well under the time after which firewalls forget a connection
-_RECEIVE_WINDOW = 16 << 20  # never the bottleneck: what is asked for at once bounds the memory instead
 _RSA_ALGORITHMS = ["rsa-sha2-512", "rsa-sha2-256"]
 
 # paramiko logs a traceback for each broken connection, which we report in one line.
@@ -30,35 +30,42 @@ logging.getLogger("paramiko").propagate = False
 class SshSession:
     """A logged-in connection, which can carry several channels."""
 
-    def __init__(self, endpoint: Endpoint, fingerprint: str | None) -> None:
-        """`fingerprint` is the only host key to accept; without one the endpoint decides."""
+    def __init__(self, endpoint: Endpoint, options: SshOptions) -> None:
+        """Nothing is sent until `connect`."""
         self._address = (endpoint.hostname, endpoint.port or 22)
         self.server = f"{endpoint.hostname}:{self._address[1]}"
+        self._options = options
+        self._check_host_key = endpoint.check_host_key
         self._connect_timeout = endpoint.properties.ectrans.connect_timeout
         self._stall_timeout = endpoint.properties.ectrans.stall_timeout
-        self._deadline = time.monotonic() + self._connect_timeout
+        self._account = Account(endpoint.user, endpoint.login)
+        self._deadline = 0.0
         self._wire: Wire | None = None
         self._ssh: paramiko.Transport | None = None
-        account = Account(endpoint.user, endpoint.login)
-        with self.connecting():
-            if fingerprint:
-                ssh = self._shake_hands_with(fingerprint)
+        self._closed = False
+
+    def connect(self, start: Callable[[], None]) -> None:
+        """Log in and `start` the channels, all within the connect time-out. It can be done again after a loss."""
+        self._deadline = time.monotonic() + self._connect_timeout
+        with self._connecting():
+            if self._options.fingerprint:
+                ssh = self._shake_hands_with(self._options.fingerprint)
             else:
                 ssh = self._shake_hands([])
-                endpoint.check_host_key(ssh.get_remote_server_key().fingerprint)
-            account.log_in(ssh, self.server)
-            ssh.set_keepalive(_KEEPALIVE)
+                self._check_host_key(ssh.get_remote_server_key().fingerprint)
+            self._account.log_in(ssh, self.server)
+            ssh.set_keepalive(math.ceil(self._options.keepalive))
+            start()
 
     @contextmanager
-    def connecting(self) -> Iterator[None]:
-        """Count a step against the connect time-out. If it fails, the connection is dropped."""
-        watchdog = threading.Timer(self._deadline - time.monotonic(), self.close)
+    def _connecting(self) -> Iterator[None]:
+        watchdog = threading.Timer(self._connect_timeout, self.drop)
         watchdog.daemon = True
         watchdog.start()
         try:
             yield
         except BaseException as error:
-            self.close()
+            self.drop()
             if isinstance(error, (HostError, *SSH_ERRORS)) and time.monotonic() >= self._deadline:
                 limit = f"{self._connect_timeout:g} s (ectrans.connectTimeOut)"
                 raise HostError(f"connecting to {self.server} took more than {limit}") from error
@@ -68,23 +75,57 @@ class SshSession:
         finally:
             watchdog.cancel()
 
-    def open_channel(self) -> paramiko.Channel:
+    def open_channel(self, receive_window: int) -> paramiko.Channel:
         """A new channel, whose reads and writes time out when the server stalls."""
         assert self._ssh
-        channel = self._ssh.open_session(window_size=_RECEIVE_WINDOW, timeout=self._connect_timeout)
+        channel = self._ssh.open_session(window_size=receive_window, timeout=self._connect_timeout)
         channel.settimeout(self._stall_timeout)
         receive_by_packet(channel)
         return channel
 
+    def send(self, channel: paramiko.Channel, data: memoryview) -> memoryview:
+        """Send what the server's window takes, waiting if it is shut, and return the rest. Raises `SSH_ERRORS`."""
+        assert self._wire
+        with self._wire.gathering():
+            while data:
+                # A packet's worth at most, because paramiko wants bytes and that means a copy.
+                if not (sent := channel.send(bytes(data[: channel.out_max_packet_size]))):
+                    raise EOFError
+                data = data[sent:]
+                if not window(channel):
+                    break
+        return data
+
+    def receive(self, channel: paramiko.Channel) -> bytes:
+        """The next bytes, or `HostError`. A server that is still taking in what was sent has not stalled."""
+        while True:
+            before = window(channel)
+            try:
+                if data := channel.recv(1 << 20):
+                    return data
+                raise EOFError
+            except SSH_ERRORS as error:
+                if not (isinstance(error, TimeoutError) and window(channel) > before):
+                    raise self.lost(error) from error
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._ssh and self._ssh.is_active())
+
     def lost(self, error: BaseException) -> HostError:
         """Drop the connection after one of `SSH_ERRORS` on a channel, and say what happened."""
-        self.close()
+        self.drop()
         if isinstance(error, TimeoutError) or (self._wire and self._wire.stalled):
             limit = f"{self._stall_timeout:g} s (ectrans.streamTimeout)"
             return HostError(f"{self.server} made no progress for {limit}")
         return HostError(f"the connection to {self.server} was lost")
 
     def close(self) -> None:
+        """Drop the connection for good."""
+        self._closed = True
+        self.drop()
+
+    def drop(self) -> None:
         """Never waits or raises; any thread may call it."""
         if self._wire:
             self._wire.close()
@@ -93,11 +134,14 @@ class SshSession:
 
     def _shake_hands(self, unwanted_keys: list[str]) -> paramiko.Transport:
         remaining = max(self._deadline - time.monotonic(), 0.001)
+        source = (self._options.source_address, 0) if self._options.source_address else None
+        self._check_open()
         try:
-            connection = socket.create_connection(self._address, remaining)
+            connection = socket.create_connection(self._address, remaining, source)
         except UnicodeError:
             raise HostError(f"{self._address[0]!r} is not a valid host name") from None
         self._wire = Wire(connection, self._stall_timeout)
+        self._check_open()
         if time.monotonic() >= self._deadline:  # the watchdog found nothing to close
             raise TimeoutError
         self._ssh = ssh = paramiko.Transport(
@@ -105,10 +149,22 @@ class SshSession:
         )
         ssh.banner_timeout = ssh.handshake_timeout = ssh.auth_timeout = self._connect_timeout
         ssh.clear_to_send_timeout = self._stall_timeout
-        options = ssh.get_security_options()
-        options.ciphers = sorted(options.ciphers, key=lambda name: "gcm" not in name)
+        self._choose_algorithms(ssh)
         ssh.start_client()
         return ssh
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise HostError(f"the connection to {self.server} was closed")
+
+    def _choose_algorithms(self, ssh: paramiko.Transport) -> None:
+        options, offer = self._options, ssh.get_security_options()
+        ciphers = sorted(offer.ciphers, key=lambda name: "gcm" not in name)
+        offer.ciphers = _narrowed("cipher", options.ciphers, ciphers)
+        offer.digests = _narrowed("mac", options.macs, offer.digests)
+        offer.kex = _narrowed("kex", options.key_exchanges, offer.kex)
+        offer.key_types = _narrowed("serverHostKey", options.host_key_types, offer.key_types)
+        ssh.use_compression(bool(options.compression))
 
     def _shake_hands_with(self, fingerprint: str) -> paramiko.Transport:
         """A server shows one of its keys a connection, and the fingerprint may be that of another."""
@@ -120,7 +176,7 @@ class SshSession:
             seen = key.fingerprint if fingerprint.startswith("SHA256:") else key.get_fingerprint().hex(":")
             if seen == fingerprint:
                 return ssh
-            self.close()
+            self.drop()
             if seen in shown:
                 break
             shown.append(seen)
@@ -130,6 +186,12 @@ class SshSession:
             except SSH_ERRORS:  # it has no other
                 break
         raise HostError(f"the host key of {self.server} is {shown[0]}, not the expected {fingerprint}")
+
+
+def _narrowed(key: str, wanted: Sequence[str], supported: Sequence[str]) -> Sequence[str]:
+    if chosen := [name for name in wanted or supported if name in supported]:
+        return chosen
+    raise HostError(f"the Host's {key} property names none of {', '.join(supported)}")
 
 
 def _cause(error: BaseException) -> str:

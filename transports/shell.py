@@ -1,0 +1,177 @@
+"""The `ssh` method: files through a POSIX shell, for servers with no SFTP subsystem.
+
+One shell serves the whole connection. A small upload takes two round trips: write and size check; then rename.
+A download or a listing takes one.
+"""
+
+import posixpath
+import re
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rules.entries import Entry, Kind
+from rules.errors import FileError, HostError, MissingError
+from transports.contract import Begin, Endpoint, Upload, Verified
+from transports.posix import TEMPORARY_GONE, cant, changed, check_resumable, check_source, kind_of
+from transports.ssh.shell import Reply, Shell
+from transports.ssh.transport import SshTransport, Version
+
+# An upload goes in pieces, each counted beforehand and acknowledged before the next.
+_PIECE = 4 << 20
+_PATIENCE = 0.2  # seconds spent gathering a piece, so that a throttled upload does not go in bursts
+_BLOCK = 256 << 10
+_LOOK = re.compile(r"(\d+) (-?\d+) ")
+_RECORD = re.compile(rb"\./([^/]+)/(?:>([^\0]*)\0)?([0-9a-f]+) (\d+) (-?\d+)\n")
+
+
+class ShellTransport(SshTransport):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint, endpoint.properties.ssh)
+
+    def _start(self) -> None:
+        self._shell = Shell(self._session)
+        if (reply := self._shell.call("check")).failed:
+            raise HostError(f"the ssh method can't work on {self._session.server}: {reply.cause}")
+
+    def list(self, directory: str) -> Iterator[Entry]:
+        # Taken in whole first, so that the shell is free while the caller goes through it.
+        with tempfile.SpooledTemporaryFile(_PIECE) as spool:
+            self._shell.request("list", _operand(directory))
+            try:
+                self._shell.reply(spool.write)
+            except OSError as error:
+                self._session.drop()
+                raise HostError(f"can't keep a listing in a local temporary file: {error.strerror}") from error
+            _succeeded(self._shell.reply(), "list", directory, absent=FileError if spool.tell() else MissingError)
+            spool.seek(0)
+            unread = b""
+            while block := spool.read(_BLOCK):
+                unread, at = unread + block, 0
+                while record := _RECORD.match(unread, at):
+                    if not stat.S_ISLNK(int(record[3], 16)):
+                        yield _entry(record)
+                    at = record.end()
+                unread = unread[at:]
+                if len(unread) > _BLOCK:
+                    break
+            if unread:
+                raise cant("finish listing", directory, "the server's find or stat printed something unexpected")
+
+    def fetch(
+        self,
+        path: str,
+        write: Callable[[bytes], object],
+        expected_size: int | None = None,
+        *,
+        offset: int = 0,
+        begin: Begin | None = None,
+    ) -> Entry:
+        before = _succeeded(self._shell.call("get", _operand(path), offset), "read", path, absent=MissingError)
+        size, modified = self._parse(before)
+        entry = Entry(posixpath.basename(path), size, modified)
+        received = offset if offset <= size else 0
+
+        def count(block: bytes) -> None:
+            nonlocal received
+            received += len(block)
+            write(block)
+
+        with self._mid_request():
+            if begin:
+                begin(entry, received)
+            body = self._shell.reply(count)
+        after = self._shell.reply()
+        if body.failed:
+            raise cant("read", path, after.cause)
+        if received != size or not (after.failed or after == before):  # one that was deleted was still read whole
+            raise changed(path)
+        return entry
+
+    def stage(self, upload: Upload) -> Verified:
+        path = upload.temporary or upload.path
+        if upload.offset:
+            check_resumable(upload, self._held(path))
+        opening: tuple[str | int, ...] = (_operand(path), upload.offset)
+        absent = FileError if upload.offset else MissingError
+        piece, last = _gather(upload.read)
+        sent = upload.offset + len(piece)
+        while not last:
+            self._shell.request("put", len(piece), *opening, data=piece)
+            with self._mid_request():
+                piece, last = _gather(upload.read)
+            _succeeded(self._shell.reply(), "write", upload.path, absent=absent)
+            sent, opening, absent = sent + len(piece), (), FileError
+        mode = "" if self._chmod.mode is None else f"{self._chmod.mode:04o}"
+        self._shell.request("put_last", _operand(path), mode, int(self._check_size), len(piece), *opening, data=piece)
+        _succeeded(self._shell.reply(), "write", upload.path, absent=absent)
+        chmod, look = self._shell.reply(), self._shell.reply()
+        if chmod.failed:
+            self._chmod.refused(upload, chmod.cause)
+        check_source(upload, sent)
+        if look.failed or not self._check_size:  # the recipient may have taken it; if not, the rename says so
+            return Verified.NOTHING
+        return self._verify(upload, self._parse(look), sent)
+
+    def make_directory(self, path: str) -> None:
+        _succeeded(self._shell.call("mkdir", _operand(path)), "make the directory", path, absent=MissingError)
+
+    def remove(self, path: str) -> None:
+        if not (reply := self._shell.call("remove", _operand(path))).missing:
+            _succeeded(reply, "remove", path)
+
+    def _rename(self, temporary: str, path: str, upcoming: Upload | None) -> None:
+        if (reply := self._shell.call("rename", _operand(temporary), _operand(path))).failed:
+            raise cant("rename the upload to", path, TEMPORARY_GONE if reply.missing else reply.cause)
+
+    def _version(self, path: str) -> Version | None:
+        reply = self._shell.call("look", _operand(path))
+        return None if reply.failed else self._parse(reply)
+
+    def _parse(self, look: Reply) -> Version:
+        if found := _LOOK.match(look.text):
+            return Version(int(found[1]), int(found[2]))
+        self._session.drop()
+        raise HostError(f"stat on {self._session.server} printed something unexpected: {look.cause}")
+
+    @contextmanager
+    def _mid_request(self) -> Iterator[None]:
+        """If the caller's own code raises here, the reply that is left would be taken for the next request's."""
+        try:
+            yield
+        except BaseException:
+            self._session.drop()
+            raise
+
+
+def _operand(path: str) -> str:
+    """A path that no program takes for an option."""
+    return posixpath.join(".", path)
+
+
+def _succeeded(reply: Reply, action: str, path: str, absent: type[FileError] = FileError) -> Reply:
+    if reply.failed:
+        raise cant(action, path, reply.cause, absent if reply.missing else FileError)
+    return reply
+
+
+def _gather(read: Callable[[int], bytes]) -> tuple[bytes, bool]:
+    """The next piece, and whether it is the last."""
+    blocks, room = [], _PIECE
+    deadline = time.monotonic() + _PATIENCE
+    while block := read(min(room, _BLOCK)):
+        blocks.append(block)
+        room -= len(block)
+        if not room or time.monotonic() > deadline:
+            break
+    return b"".join(blocks), not block
+
+
+def _entry(record: re.Match[bytes]) -> Entry:
+    name = record[1].decode(errors="surrogateescape")
+    link = None if record[2] is None else record[2].removesuffix(b"\n").decode(errors="surrogateescape")
+    if not (mode := int(record[3], 16)):  # a link that leads nowhere
+        return Entry(name, kind=Kind.OTHER, link=link)
+    return Entry(name, int(record[4]), int(record[5]), kind=kind_of(mode), link=link)
