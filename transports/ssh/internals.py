@@ -11,6 +11,8 @@ from typing import cast
 import paramiko
 from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
 
+_MOST_BUFFERS = 512  # in one system call
+
 
 class Wire:
     """The socket as paramiko sees it. It adds a limit on blocked writes, which paramiko retries for ever."""
@@ -25,7 +27,7 @@ class Wire:
         self._last_heard = 0.0
         self._sending = threading.Lock()
         self._gatherer: int | None = None  # the thread whose packets are held back
-        self._gathered: list[bytes] = []
+        self._gathered: list[memoryview] = []
         self.stalled = False
 
     def settimeout(self, seconds: float) -> None:
@@ -55,19 +57,21 @@ class Wire:
 
     def send(self, data: bytes) -> int:
         with self._sending:
-            self._gathered.append(data)
-            if self._gatherer != threading.get_ident():
-                unsent = memoryview(b"".join(self._gathered))
-                self._gathered.clear()
-                while unsent:
-                    unsent = unsent[self._send_some(unsent) :]
+            if data:
+                self._gathered.append(memoryview(data))
+            while self._gathered and self._gatherer != threading.get_ident():
+                sent = self._send_some(self._gathered[:_MOST_BUFFERS])
+                while sent and sent >= len(self._gathered[0]):
+                    sent -= len(self._gathered.pop(0))
+                if sent:
+                    self._gathered[0] = self._gathered[0][sent:]
         return len(data)
 
-    def _send_some(self, data: memoryview) -> int:
+    def _send_some(self, packets: list[memoryview]) -> int:
         started = time.monotonic()
         while True:
             try:
-                return self._socket.send(data)
+                return self._socket.sendmsg(packets)
             except TimeoutError:
                 # On a slow link the send buffer frees up in big steps, while replies keep coming.
                 if time.monotonic() - max(started, self._last_heard) > self._stall_timeout:
