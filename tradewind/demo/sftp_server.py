@@ -17,8 +17,8 @@ from typing import Self
 import paramiko
 from paramiko.common import AUTH_FAILED, AUTH_SUCCESSFUL, OPEN_FAILED_UNKNOWN_CHANNEL_TYPE, OPEN_SUCCEEDED
 
-from transports import sftp_wire as wire
-from transports.sftp_wire import Fields, Packet, Status
+from transports.sftp import wire
+from transports.sftp.wire import Fields, Packet, Status
 
 Reply = tuple[Packet, bytes]
 
@@ -245,6 +245,10 @@ class SftpSession:
                 handle = request.string()
                 if self._listings.pop(handle, None) is None:
                     self.close(self._files.pop(handle))
+            case Packet.FSETSTAT:
+                file, mode = self._files[request.string()], request.attributes().mode
+                if mode is not None:
+                    os.fchmod(file, mode & 0o777)
             case Packet.MKDIR:
                 self._local(path()).mkdir()
             case Packet.REMOVE:

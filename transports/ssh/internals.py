@@ -2,12 +2,16 @@
 
 import queue
 import socket
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import cast
 
 import paramiko
 from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
+
+_MOST_BUFFERS = 512  # in one system call
 
 
 class Wire:
@@ -21,6 +25,9 @@ class Wire:
         self._received = b""
         self._taken = 0
         self._last_heard = 0.0
+        self._sending = threading.Lock()
+        self._gatherer: int | None = None  # the thread whose packets are held back
+        self._gathered: list[memoryview] = []
         self.stalled = False
 
     def settimeout(self, seconds: float) -> None:
@@ -35,11 +42,36 @@ class Wire:
         self._taken += count
         return data
 
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Send this thread's packets in one system call at the end, so it must not wait for the server meanwhile.
+
+        A packet from paramiko's own thread, as in a change of keys, takes those before it along.
+        """
+        self._gatherer = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._gatherer = None
+            self.send(b"")
+
     def send(self, data: bytes) -> int:
+        with self._sending:
+            if data:
+                self._gathered.append(memoryview(data))
+            while self._gathered and self._gatherer != threading.get_ident():
+                sent = self._send_some(self._gathered[:_MOST_BUFFERS])
+                while sent and sent >= len(self._gathered[0]):
+                    sent -= len(self._gathered.pop(0))
+                if sent:
+                    self._gathered[0] = self._gathered[0][sent:]
+        return len(data)
+
+    def _send_some(self, packets: list[memoryview]) -> int:
         started = time.monotonic()
         while True:
             try:
-                return self._socket.send(data)
+                return self._socket.sendmsg(packets)
             except TimeoutError:
                 # On a slow link the send buffer frees up in big steps, while replies keep coming.
                 if time.monotonic() - max(started, self._last_heard) > self._stall_timeout:
@@ -56,6 +88,11 @@ class Wire:
     def _closed(self) -> bool:
         """paramiko reads this attribute of its socket when it stops."""
         return self._socket.fileno() < 0
+
+
+def window(channel: paramiko.Channel) -> int:
+    """How many more bytes the server will take on this channel before it has consumed any."""
+    return channel.out_window_size
 
 
 def receive_by_packet(channel: paramiko.Channel) -> None:
