@@ -1,0 +1,5 @@
+"""The `ftp` and `ftps` methods."""
+
+from transports.ftp.transport import FtpTransport
+
+__all__ = ["FtpTransport"]
