@@ -5,15 +5,17 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 
 class Relay:
     """Forwards `port` to `target_port`. Every setting can be changed while it runs.
 
+    Each of `same_ports` on `host` is also forwarded to that port on 127.0.0.1, for FTP's data connections.
     Byte counts are over both directions and all connections.
     """
 
-    def __init__(self, target_port, *, round_trip=0.0):
+    def __init__(self, target_port, *, round_trip=0.0, host="127.0.0.1", same_ports=()):
         self.target_port = target_port
         self.round_trip = round_trip  # seconds added
         self.rate = None  # bytes a second, each way
@@ -23,22 +25,25 @@ class Relay:
         self.round_trips = 0  # how often the server's bytes followed the client's; exact with a delay
         self._client_spoke_last = False
         self._trap = None
-        self._sockets = []
+        self._sockets = set()
         self._lock = threading.Lock()
         self._stopped = False
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
+        self._listener = socket.create_server((host, 0))
+        self._other_listeners = {socket.create_server((host, port)): port for port in same_ports}
+        self.host, self.port = self._listener.getsockname()
 
     def __enter__(self):
-        _spawn(self._accept)
+        _spawn(self._accept, self._listener)
+        for listener, port in self._other_listeners.items():
+            _spawn(self._accept, listener, port)
         return self
 
     def __exit__(self, *_):
         self._stopped = True
-        _hang_up(self._listener)
+        _hang_up(self._listener, *self._other_listeners)
         self.cut()
         self.flowing.set()
-        for end in [self._listener, *self._sockets]:
+        for end in [self._listener, *self._other_listeners, *self._sockets]:
             end.close()
 
     def cut(self):
@@ -51,23 +56,30 @@ class Relay:
     def stall_after(self, count):
         self._trap = self.forwarded + count, self.flowing.clear
 
-    def _accept(self):
+    def _accept(self, listener, port=None):
         while not self._stopped:
             try:
-                client, _ = self._listener.accept()
+                client, _ = listener.accept()
             except OSError:
                 continue
             try:
-                server = socket.create_connection(("127.0.0.1", self.target_port))
+                server = socket.create_connection(("127.0.0.1", port or self.target_port))
             except OSError:
                 client.close()
                 continue
-            self._sockets += client, server
+            self._sockets |= {client, server}
+            both_ways_ended = threading.Barrier(2, partial(self._release, client, server))
             for source, sink in (client, server), (server, client):
                 source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 on_the_way = queue.Queue(1024)
                 _spawn(self._take, source, on_the_way)
-                _spawn(self._give, sink, on_the_way, source is client)
+                _spawn(self._give, sink, on_the_way, source is client, both_ways_ended)
+
+    def _release(self, *ends):
+        """FTP makes a connection a file, which would use up the descriptors."""
+        self._sockets.difference_update(ends)
+        for end in ends:
+            end.close()
 
     def _take(self, source, on_the_way):
         with suppress(OSError):
@@ -77,7 +89,7 @@ class Relay:
                     time.sleep(len(data) / self.rate)
         on_the_way.put(None)
 
-    def _give(self, sink, on_the_way, from_client):
+    def _give(self, sink, on_the_way, from_client, both_ways_ended):
         while item := on_the_way.get():
             due, data = item
             if (early := due - time.monotonic()) > 0:
@@ -92,6 +104,7 @@ class Relay:
                     sink.sendall(data[passed:])
         with suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
+        both_ways_ended.wait()
 
     def _count(self, size, from_client):
         """How many of these bytes pass before the trap, and the trap if they spring it."""

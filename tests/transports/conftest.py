@@ -6,6 +6,7 @@ import pytest
 
 from tests.servers.openssh import openssh
 from tests.servers.scripted import ScriptedSftpServer
+from tests.transports.ftp_sites import ftps_site, mlsd_site, vsftpd_server, vsftpd_site  # noqa: F401
 from tests.transports.sites import Site, endpoint
 
 # "network": it has a port and a login. "posix": its store is a directory, with links and names of any bytes.
@@ -13,6 +14,9 @@ SITES = {
     "file_site": {"posix"},
     "openssh_site": {"network", "posix"},
     "scripted_site": {"network", "posix"},
+    "vsftpd_site": {"network", "posix"},
+    "ftps_site": {"network"},
+    "mlsd_site": set(),
 }
 
 
