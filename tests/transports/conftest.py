@@ -7,6 +7,7 @@ import pytest
 from tests.servers.openssh import openssh, shell_only
 from tests.servers.scripted import ScriptedSftpServer
 from tests.transports.sites import Site, endpoint, ssh_site
+from tests.transports.ftp_sites import ftps_site, mlsd_site, vsftpd_server, vsftpd_site  # noqa: F401
 
 # "network": it has a port and a login. "posix": its store is a directory, with links and names of any bytes.
 # "directories": they must be made. "resumes_uploads", "resumes_downloads": from an offset. "modes": it has `chmod`.
@@ -17,6 +18,9 @@ SITES = {
     "busybox_site": _UNIX,
     "openssh_site": {"network", *_UNIX},
     "scripted_site": {"network", *_UNIX},
+    "vsftpd_site": {"network", "posix"},
+    "ftps_site": {"network"},
+    "mlsd_site": set(),
 }
 
 
