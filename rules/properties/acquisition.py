@@ -1,6 +1,7 @@
 """Host Properties that say what to acquire."""
 
 from typing import Annotated, ClassVar, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
@@ -13,7 +14,7 @@ from rules.scripts import Script
 from rules.units import MINUTE, Duration, Flag
 from rules.vocabulary import LISTED_FILE, LISTING, LISTING_FILTER, TWO_LISTED_VERSIONS
 
-WHOLE_HOST_ONLY = ("maximumDuration", "interruptSlow")
+WHOLE_HOST_ONLY = ("maximumDuration", "interruptSlow", "serverTimeZoneId")
 
 
 class AcquisitionOptions(DateOptions):
@@ -21,8 +22,9 @@ class AcquisitionOptions(DateOptions):
 
     ignored: ClassVar[dict[str, str]] = {
         "listSynchronous listParallel listMaxThreads listMaxWaiting": "listings are always streamed",
-        "systemKey regexFormat defaultDateFormat recentDateFormat serverLanguageCode shortMonthNames"
-        " serverTimeZoneId": "reading a listing is left to the transfer method",
+        "systemKey regexFormat defaultDateFormat recentDateFormat serverLanguageCode shortMonthNames": (
+            "reading a listing is left to the transfer method"
+        ),
         "skipPostRetrievalSizeCheckPattern allowSourceSizeMismatchPattern": (
             "a retrieval is checked against the version that was read, not against the listing"
         ),
@@ -106,6 +108,9 @@ class AcquisitionOptions(DateOptions):
 
     requeue_on: Annotated[Script, parsed(Script, TWO_LISTED_VERSIONS)] | None = Field(default=None, alias="requeueon")
     """Decides, in place of those two, whether a change is fetched: `$time2 > $time1 && $size2 != $size1`."""
+
+    server_time_zone: ZoneInfo | None = Field(default=None, alias="serverTimeZoneId")
+    """The zone of listed times that name none, such as `Europe/Berlin`. Without it, UTC."""
 
     maximum_duration: Duration = Field(default=10 * MINUTE, alias="maximumDuration", gt=0)
     """How long a whole cycle of discovery may take."""
