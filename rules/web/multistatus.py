@@ -1,0 +1,92 @@
+"""WebDAV's answer to PROPFIND, read as it arrives."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import cast
+from xml.etree.ElementTree import Element, ParseError, XMLPullParser
+
+from rules.entries import Entry, Kind
+from rules.errors import FileError
+from rules.web.facts import bare_etag, http_time, whole_number
+from rules.web.urls import is_name, segments
+
+QUESTION = (
+    b'<?xml version="1.0" encoding="utf-8"?><propfind xmlns="DAV:"><prop>'
+    b"<resourcetype/><getcontentlength/><getlastmodified/><getetag/></prop></propfind>"
+)
+
+
+class Multistatus:
+    """Feed it the reply, then ask. It raises `FileError` if the reply is malformed or unfinished."""
+
+    def __init__(self, *, etags: bool = True) -> None:
+        self._etags = etags
+        self._parser: XMLPullParser[Element] = XMLPullParser()
+        self._last_tag = ""
+        self._by_parent: defaultdict[tuple[str, ...], list[Entry]] = defaultdict(list)
+
+    def feed(self, data: bytes) -> None:
+        with _well_formed():
+            self._parser.feed(data)
+            self._take()
+
+    def subject(self) -> Entry | None:
+        """What a reply of depth 0 is about."""
+        self._finish()
+        return next((entries[0] for entries in self._by_parent.values()), None)
+
+    def members(self, url: str) -> list[Entry]:
+        """What is in the collection that was asked for at `url`."""
+        self._finish()
+        directory = segments(url)
+        if directory not in self._by_parent and self._by_parent:
+            # It is empty, or a gateway has changed the paths. Either way its own comes first in depth.
+            parent = min(self._by_parent, key=len)
+            own, *others = self._by_parent[parent]
+            if others:
+                raise FileError("the server's listing is of another directory")
+            if own.kind is not Kind.DIRECTORY:
+                raise FileError("it is not a directory")
+            directory = (*parent, own.name)
+        return [entry for entry in self._by_parent[directory] if is_name(entry.name)]
+
+    def _finish(self) -> None:
+        with _well_formed():
+            self._parser.close()
+            self._take()
+            if self._last_tag != "{DAV:}multistatus":
+                raise ValueError
+
+    def _take(self) -> None:
+        for _, element in cast(Iterator[tuple[str, Element]], self._parser.read_events()):
+            self._last_tag = element.tag
+            if element.tag == "{DAV:}response":
+                self._note(element)
+                element.clear()
+
+    def _note(self, response: Element) -> None:
+        status = response.findtext("{DAV:}status", "")
+        if " 507" in status:
+            raise FileError("the server cut the listing short")
+        if " 404" in status:
+            return
+        # A property that the server doesn't have is named too, and is empty.
+        values = {each.tag: each.text for each in response.iter() if each.text}
+        href = response.findtext("{DAV:}href", "").strip()
+        *parent, name = segments(href.replace("#", "%23").replace("?", "%3F")) or ("",)
+        time = http_time(values.get("{DAV:}getlastmodified"))
+        if href.endswith("/") or next(response.iter("{DAV:}collection"), None) is not None:
+            entry = Entry(name, None, time, kind=Kind.DIRECTORY)
+        else:
+            etag = bare_etag(values.get("{DAV:}getetag")) if self._etags else None
+            entry = Entry(name, whole_number(values.get("{DAV:}getcontentlength")), time, etag=etag)
+        self._by_parent[tuple(parent)].append(entry)
+
+
+@contextmanager
+def _well_formed() -> Iterator[None]:
+    try:
+        yield
+    except (ParseError, ValueError, LookupError):
+        raise FileError("the server's reply is not a whole WebDAV listing") from None
