@@ -7,12 +7,14 @@ import pytest
 from tests.servers.openssh import openssh
 from tests.servers.scripted import ScriptedSftpServer
 from tests.transports.sites import Site, endpoint
+from tests.transports.web_sites import *  # noqa: F403
 
 # "network": it has a port and a login. "posix": its store is a directory, with links and names of any bytes.
 SITES = {
     "file_site": {"posix"},
     "openssh_site": {"network", "posix"},
     "scripted_site": {"network", "posix"},
+    "webdav_site": {"network"},
 }
 
 
