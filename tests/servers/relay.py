@@ -64,7 +64,8 @@ class Relay:
                 continue
             self._sockets += client, server
             for source, sink in (client, server), (server, client):
-                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                with suppress(OSError):  # the relay may just have been closed
+                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 on_the_way = queue.Queue(1024)
                 _spawn(self._take, source, on_the_way)
                 _spawn(self._give, sink, on_the_way, source is client)

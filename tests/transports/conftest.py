@@ -6,10 +6,14 @@ import pytest
 
 from tests.servers.openssh import openssh
 from tests.servers.scripted import ScriptedSftpServer
+from tests.transports.cloud_sites import azure, azure_site, gcs, gcs_site, s3, s3_site  # noqa: F401
 from tests.transports.sites import Site, endpoint
 
 # "network": it has a port and a login. "posix": its store is a directory, with links and names of any bytes.
 SITES = {
+    "s3_site": {"network"},
+    "gcs_site": {"network"},
+    "azure_site": {"network"},
     "file_site": {"posix"},
     "openssh_site": {"network", "posix"},
     "scripted_site": {"network", "posix"},
