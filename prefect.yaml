@@ -14,3 +14,11 @@ deployments:
     work_pool: {name: tradewind}
     schedules:
       - interval: 60
+
+  - name: tradewind
+    entrypoint: flows.probe.probe
+    description: Network Weather. Logs in to a Host and times it. On its schedule, it probes the Hosts that have `check`.
+    tags: [tradewind]
+    work_pool: {name: tradewind}
+    schedules:
+      - interval: 300

@@ -1,11 +1,11 @@
-"""The block that holds a password or a private key."""
+"""The block that holds a password, a private key or a token."""
 
 from prefect.blocks.core import Block
 from pydantic import Field, SecretStr
 
 
 class Login(Block):
-    """A password or private key for a Tradewind Host. The user name is in the Host's URL."""
+    """A password, private key or token for a Tradewind Host. The user name is in the Host's URL."""
 
     _block_type_name = "Tradewind Login"
     _block_type_slug = "tradewind-login"
@@ -16,3 +16,4 @@ class Login(Block):
     private_key: SecretStr | None = Field(
         default=None, description="The whole text of an SSH private key file, in OpenSSH or PEM form."
     )
+    token: SecretStr | None = Field(default=None, description="A bearer token, for HTTP and WebDAV.")

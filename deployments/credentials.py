@@ -18,7 +18,19 @@ BLOCKS: dict[Kind, str] = {
     "gcp": "prefect_gcp:GcpCredentials",
     "azure": "prefect_azure:AzureBlobStorageCredentials",
 }
+KINDS: dict[str, Kind] = {"s3": "aws", "gs": "gcp", "az": "azure"}  # by URL scheme; the others take a login
 LOGIN_TYPE = "tradewind-login"
+_TYPES = {
+    "aws": ("aws-credentials", "minio-credentials"),
+    "gcp": ("gcp-credentials",),
+    "azure": ("azure-blob-storage-credentials",),
+    "login": (LOGIN_TYPE,),
+}
+
+
+def block_types(scheme: str) -> tuple[str, ...]:
+    """The slugs of the block types that a Host with that scheme can use."""
+    return _TYPES[KINDS.get(scheme, "login")]
 
 
 def read_block(block_type: str, name: str) -> dict[str, Any] | None:
@@ -28,8 +40,9 @@ def read_block(block_type: str, name: str) -> dict[str, Any] | None:
     return dict(response.json()["data"]) if response.is_success else None
 
 
-def block_names() -> set[str]:
-    return {block["name"] for block in api.every("/block_documents/filter", {})}
+def saved_blocks() -> set[tuple[str, str]]:
+    """The type and name of each."""
+    return {(block["block_type"]["slug"], block["name"]) for block in api.every("/block_documents/filter", {})}
 
 
 def save_block(kind: Kind, name: str, fields: dict[str, Any]) -> None:

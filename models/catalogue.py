@@ -6,14 +6,14 @@ from dataclasses import replace
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import intake, retention, retrievals
+from models import intake, retention, retrievals, servers
 from models.deliveries import end_offers
-from models.feeds import Feed, destination_row, load_feeds, save_selection
+from models.feeds import Feed, all_hosts, destination_row, load_feeds, save_selection
 from models.ledger import batches, lock, upsert
 from models.moves import forget
 from models.tables import associations, destinations, hosts, transfers
 from rules.catalogue.changes import Change, combine, compare
-from rules.catalogue.specs import Catalogue, HostSpec
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from rules.failover import Selection
 from rules.statuses import UNDELIVERED
@@ -21,9 +21,8 @@ from rules.units import counted
 
 
 def load_catalogue(db: Connection) -> Catalogue:
-    rows = db.execute(sa.select(hosts).order_by(hosts.c.name))
     return Catalogue.model_construct(
-        hosts={row.name: HostSpec.model_validate(row.spec) for row in rows},
+        hosts={host.name: host.spec for host in all_hosts(db)},
         destinations={feed.name: feed.spec for feed in load_feeds(db)},
     )
 
@@ -70,6 +69,9 @@ def apply(db: Connection, written: Catalogue, *, prune: bool) -> tuple[list[Chan
         if change.action == "remove" and change.kind == "Destination":
             copies += _remove_destination(db, destination_ids[change.name])
     db.execute(hosts.delete().where(hosts.c.id.in_([id for n, id in host_ids.items() if n not in after.hosts])))
+
+    if any(change.kind == "Host" for change in changes):
+        servers.set_budgets(db, after.hosts.values())
 
     edited = refresh(db, before)
     for feed in edited:

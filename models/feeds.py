@@ -135,6 +135,11 @@ def load_host(db: Connection, id: int) -> FeedHost:
     return FeedHost(id, row.name, HostSpec.model_validate(row.spec))
 
 
+def all_hosts(db: Connection) -> list[FeedHost]:
+    rows = db.execute(sa.select(hosts).order_by(hosts.c.name))
+    return [FeedHost(row.id, row.name, HostSpec.model_validate(row.spec)) for row in rows]
+
+
 def _find(db: Connection, table: sa.Table, kind: str, name: str) -> int:
     """Letter case doesn't matter: no two names differ only by it."""
     id: int | None = db.scalar(sa.select(table.c.id).where(sa.func.lower(table.c.name) == name.lower()))

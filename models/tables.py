@@ -62,6 +62,26 @@ class HostKey(SQLModel, table=True):
     fingerprint: str
 
 
+class Server(SQLModel, table=True):
+    """What is known of a server that limits requests."""
+
+    name: str = Field(primary_key=True)
+    interval: float = 0.0  # between requests
+    next_at: float = 0.0  # the next free turn
+    quiet_until: float = 0.0  # its Retry-After
+
+
+class Probe(Table, table=True):
+    __table_args__ = (sa.Index("by_host", "host_id", "at"), Table.__table_args__)
+
+    id: int = _key()
+    host_id: int = _refers("host")
+    at: float
+    connect: float | None  # seconds
+    round_trip: float | None
+    error: str | None = Field(sa_type=RawText)
+
+
 class Destination(Table, table=True):
     id: int = _key()
     name: str = Field(unique=True)
@@ -260,4 +280,5 @@ destinations, associations = _tables["destination"], _tables["association"]
 files, transfers, history = _tables["datafile"], _tables["transfer"], _tables["history"]
 litter, records = _tables["litter"], _tables["record"]
 runs, wake_ups, slots = _tables["run"], _tables["wakeup"], _tables["slot"]
+servers, probes = _tables["server"], _tables["probe"]
 outbox, synced = _tables["outbox"], _tables["synced"]

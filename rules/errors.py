@@ -41,6 +41,14 @@ class BusyError(HostError):
         self.retry_after = retry_after  # seconds, if it said
 
 
+class CrowdedError(HostError):
+    """The server took other lanes' connections, and not this one. It is not failing: use fewer."""
+
+
+class TooSlowError(HostError):
+    """A transfer fell below its minimum rate. Resuming would only drag it out."""
+
+
 class FileError(TradewindError):
     """This file was refused. The connection is still good, and other files may do better."""
 

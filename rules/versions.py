@@ -31,6 +31,14 @@ def could_change_unseen(entry: Entry, fetched_at: float) -> bool:
     return entry.time is not None and entry.time <= fetched_at < entry.time + entry.precision
 
 
+def is_distinctive(entry: Entry, now: float) -> bool:
+    """Whether any other version of the file would be described differently."""
+    if entry.etag:
+        return not entry.etag.startswith("W/")
+    exact = entry.size is not None and entry.exact_size and entry.time is not None and entry.precision <= 1
+    return exact and not could_change_unseen(entry, now)
+
+
 def zone_shift(pairs: Sequence[tuple[Entry, Entry]], last_look: float, now: float) -> float:
     """By how much a whole directory's clock has moved, given its (known, listed) files; 0 if it has not.
 

@@ -25,9 +25,10 @@ from rules.catalogue.specs import Catalogue, check_block_name
 from rules.errors import InputError, UnavailableError
 from rules.failover import Selection
 from rules.limits import Pool
+from rules.properties.ssh import SshOptions
 from rules.statuses import State
 from tasks.agenda import wake_waiting
-from tasks.connections import key_holder, missing_block
+from tasks.connections import missing_block
 from tasks.requests import request_discovery, sources_named
 
 
@@ -63,8 +64,14 @@ def apply(written: Catalogue, *, prune: bool = False, dry_run: bool = False) -> 
     with result.telling_prefect():
         sync()
         wake_waiting(edited)
-        if needed := {host.credentials for host in written.hosts.values() if host.credentials}:
-            result.warnings += map(missing_block, sorted(needed - credentials.block_names()))
+        if needy := [host for host in written.hosts.values() if host.credentials]:
+            saved = credentials.saved_blocks()
+            lacking = (
+                h
+                for h in needy
+                if saved.isdisjoint((t, h.credentials) for t in credentials.block_types(h.address.scheme))
+            )
+            result.warnings += dict.fromkeys(map(missing_block, lacking))
     return result
 
 
@@ -130,12 +137,13 @@ def trust(host_name: str, fingerprint: str) -> Result:
         raise InputError("expected a fingerprint as `ssh-keygen -l` prints it: SHA256: and 43 characters")
     with reading() as db:
         host = find_host(db, host_name)
-        feeds = [feed for feed in load_feeds(db) if key_holder(host) in map(key_holder, feed.hosts.values())]
-    if host.spec.address.scheme != "sftp":
+        server = host.spec.address.server
+        feeds = [feed for feed in load_feeds(db) if any(h.spec.address.server == server for h in feed.hosts.values())]
+    if not isinstance(host.spec.method, SshOptions):
         raise InputError(f"{host.name} is not reached by SSH, and has no host key")
-    if host.spec.options.sftp.fingerprint:
-        raise InputError(f"the key of {host.name} is set by sftp.fingerPrint; change it in the catalogue")
-    host_keys.pin(key_holder(host), fingerprint)
+    if host.spec.method.fingerprint:
+        raise InputError(f"the key of {host.name} is set by its fingerPrint property; change it in the catalogue")
+    host_keys.pin(server, fingerprint)
     return _reconnect(feeds)
 
 

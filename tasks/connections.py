@@ -1,31 +1,49 @@
 """Connecting to a Host: its credentials, its pinned key, and the temporary files left on it."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from functools import partial
+from operator import methodcaller
 
 import transports
-from deployments.credentials import LOGIN_TYPE, read_block
+from deployments.credentials import KINDS, LOGIN_TYPE, block_types, read_block
 from models import host_keys, litter
 from models.feeds import FeedHost
 from models.ledger import reading, writing
 from models.settings import settings
+from rules.catalogue.specs import HostSpec
 from rules.errors import FileError, HostError, UnavailableError
+from tasks.budget import ServerBudget
+from transports.connection import Connection, Retries
 from transports.contract import Endpoint, Login, Transport
 
-_last_read: dict[str, Login] = {}  # lets a run reconnect and fail over while the Prefect server is away
+Check = Callable[[], None]
+
+_last_read: dict[tuple[str, str], Login] = {}  # lets a run reconnect and fail over while Prefect is away
 
 
-def connect(host: FeedHost) -> Transport:
-    """Log in, or raise `HostError`."""
+def connection_to(
+    host: FeedHost, check: Check = lambda: None, through: Callable[[Callable[[], Transport]], Transport] = lambda f: f()
+) -> Connection:
+    """It logs in when first used. `check` raises to interrupt it, and each login is made `through` that function."""
+    budget = ServerBudget(host.spec.address.server, check)
+
+    def connect() -> Transport:
+        return through(partial(transports.connect, _endpoint(host, budget)))
+
+    return Connection(connect, budget, check, Retries(host.spec.retry_count, host.spec.retry_frequency))
+
+
+def _endpoint(host: FeedHost, budget: ServerBudget) -> Endpoint:
     address = host.spec.address
 
     def check_host_key(offered: str) -> None:
-        if (pinned := host_keys.pinned(key_holder(host), offered)) != offered:
+        if (pinned := host_keys.pinned(address.server, offered)) != offered:
             accept = shlex.join(["tradewind", "trust", host.name, offered])
             raise HostError(f"the host key of {address.server} has changed from {pinned}; to accept it, run: {accept}")
 
-    endpoint = Endpoint(
+    return Endpoint(
         address.scheme,
         address.hostname,
         address.port,
@@ -34,39 +52,48 @@ def connect(host: FeedHost) -> Transport:
         host.spec.options,
         check_host_key=check_host_key,
         off_limits=(settings().home,),
+        pace=budget.pace,
     )
-    return transports.connect(endpoint)
 
 
-def key_holder(host: FeedHost) -> str:
-    """Hosts on one server and port share a pinned key."""
-    return f"{host.spec.address.hostname}:{host.spec.address.port or 22}"
+def knock(connection: Connection, host: FeedHost) -> None:
+    """Raise `HostError` unless the Host is there and takes our login."""
+    if connection.transport().connects_lazily:
+        with suppress(FileError):  # it answered, and a drop box shows nothing
+            connection.attempt(lambda transport: transport.check(host.spec.home_directory))
 
 
 def login_for(host: FeedHost) -> Login:
     if (name := host.spec.credentials) is None:
         return Login()
+    scheme = host.spec.address.scheme
     try:
-        fields = read_block(LOGIN_TYPE, name)
+        found = next(
+            ((kind, fields) for kind in block_types(scheme) if (fields := read_block(kind, name)) is not None), None
+        )
     except UnavailableError as error:
-        if name in _last_read:
-            return _last_read[name]
+        if (scheme, name) in _last_read:
+            return _last_read[scheme, name]
         raise HostError(f"the credentials {name} can't be read: {error}") from error
-    if fields is None:
-        raise HostError(missing_block(name))
-    _last_read[name] = Login(fields.get("password") or None, fields.get("private_key") or None)
-    return _last_read[name]
+    if found is None:
+        raise HostError(missing_block(host.spec))
+    kind, fields = found
+    secrets = {field: fields.get(field) or None for field in ("password", "private_key", "token")}
+    login = _last_read[scheme, name] = Login(**secrets) if kind == LOGIN_TYPE else Login(cloud=fields)
+    return login
 
 
-def missing_block(name: str) -> str:
-    return f"there is no credentials block {name}; save it with `tradewind credentials set {name}`"
+def missing_block(host: HostSpec) -> str:
+    kind = KINDS.get(host.address.scheme)
+    command = f"tradewind credentials set {host.credentials}" + (f" --kind {kind} --from-json FILE" if kind else "")
+    return f"there is no {f'{kind} ' if kind else ''}credentials block {host.credentials}; save it with `{command}`"
 
 
-def remove_litter(transport: Transport, paths: Mapping[int, str]) -> None:
+def remove_litter(connection: Connection, paths: Mapping[int, str]) -> None:
     if paths:
         for path in paths.values():
             with suppress(FileError):  # a server that forbids deleting keeps it; asking again won't help
-                transport.remove(path)
+                connection.attempt(methodcaller("remove", path))
         with writing() as db:
             litter.cleared(db, paths)
 
@@ -75,6 +102,5 @@ def sweep(host: FeedHost) -> None:
     """Remove the temporary files left on a Host, if it can be reached."""
     with reading() as db:
         paths = litter.on_host(db, host.id)
-    if paths:
-        with suppress(HostError), closing(connect(host)) as transport:
-            remove_litter(transport, paths)
+    with suppress(HostError), closing(connection_to(host)) as connection:
+        remove_litter(connection, paths)

@@ -10,7 +10,7 @@ from prefect.states import Cancelled, Completed
 
 from deployments.objects import Job
 from deployments.signals import MAKE_ROOM
-from models.feeds import Feed, current, destination_row
+from models.feeds import Feed, FeedHost, current, destination_row
 from models.ledger import reading
 from models.outcomes import Duty
 from models.settings import settings
@@ -21,6 +21,7 @@ from rules.names import printable
 from rules.units import HOUR, MINUTE
 from tasks import slots
 from tasks.agenda import SOON, Agenda, arrange_run
+from tasks.doorway import Doorway
 from tasks.flow_run import Log, on_signal, open_feed, owning
 from tasks.lanes import Lane, Tally
 from tasks.owner import Owner
@@ -96,6 +97,7 @@ class _Crew:
     def __init__(self, work: Work) -> None:
         self._work, self._owner = work, work.owner
         self._lanes: list[Lane] = []
+        self._doorways: dict[FeedHost, Doorway] = {}
         self._slots = Slots(work.owner.id)
         self._room_wanted_at = 0.0
         self._busy_at = time.time()
@@ -130,6 +132,8 @@ class _Crew:
         with reading() as db:
             row = destination_row(db, self._work.feed.id)
             self._work.feed = current(db, self._work.feed, row)
+        for lane in self._lanes:
+            lane.connection.watch()
         if row.interrupted_at > self._owner.started_at:
             self._owner.stop("the Destination was stopped")
         return row
@@ -146,7 +150,7 @@ class _Crew:
             idle = [lane for lane in on_duty if lane.idle][:files]
             for lane in idle:
                 lane.nudge()
-            bound = 1 if duty.on_trial else upper_bound(duty.feed.limits(duty.host))
+            bound = 1 if duty.on_trial else self._doorway(duty.host).room() or upper_bound(duty.feed.limits(duty.host))
             starting = sum(not lane.claimed_any for lane in on_duty if not lane.idle)
             wanted = min(files - len(idle) - starting, (MOST_LANES if bound is None else bound) - len(on_duty))
             if wanted > 0:
@@ -164,11 +168,18 @@ class _Crew:
 
     def _lane_for(self, duty: Duty) -> Lane:
         """One that is resting with its connection open, or a new one."""
-        for lane in self._lanes:
+        for lane in sorted(self._lanes, key=lambda lane: not lane.connection.is_open):
             if lane.slot is None and lane.host is duty.host and not lane.ending:
                 return lane
-        self._lanes.append(Lane(duty.feed, duty.host, self._owner, self._work.serve))
+        self._lanes.append(Lane(duty.feed, duty.host, self._owner, self._doorway(duty.host), self._work.serve))
         return self._lanes[-1]
+
+    def _doorway(self, host: FeedHost) -> Doorway:
+        if host not in self._doorways:
+            self._doorways[host] = Doorway(
+                lambda: sum(lane.host is host and lane.connection.is_open for lane in self._lanes)
+            )
+        return self._doorways[host]
 
     def _clear_finished(self) -> None:
         for lane in [lane for lane in self._lanes if lane.finished.is_set()]:
@@ -204,4 +215,4 @@ class _Crew:
                 stopped_at = stopped_at or time.monotonic()
                 if time.monotonic() - stopped_at > STUCK:
                     for lane in self._lanes:
-                        lane.cut()
+                        lane.connection.close()

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,21 +14,32 @@ from models.feeds import Feed
 from models.ledger import reading, writing
 from models.outcomes import Delivered, Dispatch, Duty
 from models.tables import Destination
-from rules.errors import DamagedCopyError, FileError, HostError, InterruptError, OriginError, TradewindError
+from rules.errors import (
+    CrowdedError,
+    DamagedCopyError,
+    FileError,
+    HostError,
+    InterruptError,
+    OriginError,
+    StoreFullError,
+    TradewindError,
+)
 from rules.failover import Selection
 from rules.limits import Pool
 from rules.names import printable
 from tasks.agenda import Agenda, agenda_of
 from tasks.clerk import Clerk
-from tasks.connections import connect, login_for, remove_litter, sweep
+from tasks.connections import knock, login_for, remove_litter, sweep
 from tasks.crew import Work
 from tasks.flow_run import Log
 from tasks.lanes import Lane, Tally
 from tasks.originals import read_origin
 from tasks.owner import Owner
-from tasks.parcels import Parcel, claim_parcels
+from tasks.parcels import Parcel, claim_parcels, reader
+from tasks.probing import probe
 from tasks.slots import Slot
-from transports.contract import Transport, Upload, Verified
+from transports.contract import Verified
+from transports.upload import Sender
 
 ANNOUNCE_EVERY = 5.0  # seconds of deliveries in one event
 
@@ -95,9 +106,7 @@ class Delivery(Work):
         return not self._probe.is_alive()
 
     def _probe_primary(self, feed: Feed, turn: int) -> None:
-        well = False
-        with suppress(HostError), closing(connect(feed.hosts[next(iter(feed.recipients))])):
-            well = True
+        well = probe(feed.hosts[next(iter(feed.recipients))]).error is None
         with suppress(InterruptError):
             self._clerk.ask(lambda dispatch: dispatch.probed(turn, well=well))
 
@@ -115,109 +124,99 @@ class Delivery(Work):
 
     def serve(self, lane: Lane, slot: Slot) -> None:
         try:
-            # Connected before anything is claimed, so that a dead Host costs no file an attempt.
-            lane.transport()
+            # Before anything is claimed, so that a dead Host costs no file an attempt.
+            if not lane.connection.is_open:
+                knock(lane.connection, lane.host)
             with reading() as db:
                 left = litter.on_host(db, lane.host.id)
-            if left:
-                lane.attempt(partial(remove_litter, paths=left))
+            remove_litter(lane.connection, left)
+        except CrowdedError:
+            return
         except HostError as error:
             lane.check_interrupt()
             self._host_failed(lane, error, partial(Dispatch.host_failed, duty=slot.duty, error=str(error)))
             return
-        parcel = None
+        sender, parcel = Sender(lane.connection, lane.host.spec), None
         while parcel := parcel or lane.await_file(slot, lambda: self._clerk.ask(Next(slot))):
-            parcel = self._deliver(lane, slot, parcel)
+            parcel = self._deliver(lane, slot, sender, parcel)
         self._clerk.ask(Next(None))
 
-    def _deliver(self, lane: Lane, slot: Slot, parcel: Parcel) -> Parcel | None:
-        """Send one file. Returns the next, which is claimed just before this one is renamed."""
-        transfer, duty, upcoming = parcel.transfer, slot.duty, None
+    def _deliver(self, lane: Lane, slot: Slot, sender: Sender, parcel: Parcel) -> Parcel | None:
+        """Send one file. Returns the next, which is claimed just before the recipient can see this one."""
+        transfer, duty = parcel.transfer, slot.duty
+        upcoming: Parcel | None = None
+        cleared = False
+
+        def clear() -> None:
+            # The answer comes after the last file's DONE is committed, so a crash repeats only this one.
+            nonlocal upcoming, cleared
+            if not cleared:
+                upcoming, cleared = self._clerk.ask(Next(slot if lane.may_go_on(slot) else None)), True
+
+        parcel.outgoing.before_last_bytes = clear
         try:
             try:
-                verified = self._stage(lane, parcel)
-                # The answer comes after the last file's DONE is committed, so a crash repeats only this one.
-                upcoming = self._clerk.ask(Next(slot if lane.may_go_on(slot) else None))
-                transport = lane.transport()
-                assert parcel.upload
-                early = self._prepare(lane, transport, upcoming, upcoming.copy) if upcoming and upcoming.copy else None
-                transport.publish(parcel.upload, early)
+                remove_litter(lane.connection, parcel.litter)
+                verified = self._stage(lane, sender, parcel)
+                clear()
+                sender.publish(parcel.outgoing, upcoming.ready() if upcoming else None)
             except FileError as error:
-                self._remove_temporary(lane, parcel)
+                sender.discard(parcel.outgoing)
                 self.warn(f"{duty.host.name} refused {transfer.target}: {error}")
                 self._clerk.tell(partial(Dispatch.refused, transfer=transfer, duty=duty, error=str(error)))
             else:
-                self._clerk.tell(Delivered(transfer, duty, parcel.name, verified, parcel.upload.size))
+                self._clerk.tell(Delivered(transfer, duty, parcel.name, verified, parcel.outgoing.size))
             return upcoming
-        except (HostError, DamagedCopyError, OriginError, InterruptError) as error:
+        except (HostError, DamagedCopyError, OriginError, StoreFullError, InterruptError) as error:
             slot.wanted_back = True
             if upcoming:
                 self._clerk.tell(partial(Dispatch.untried, transfer=upcoming.transfer))
             self._give_up(lane, parcel, duty, error)
             return None
 
-    def _stage(self, lane: Lane, parcel: Parcel) -> Verified:
+    def _stage(self, lane: Lane, sender: Sender, parcel: Parcel) -> Verified:
         """Write the file under its temporary name: from the store, or else by way of its origin."""
-
-        def stage(copy: store.Copy) -> Verified:
-            return lane.attempt(lambda transport: transport.stage(self._prepare(lane, transport, parcel, copy)))
-
-        if parcel.copy is None:
-            borrowed = read_origin(parcel.file, self.owner.id, lane.check_interrupt)
-            try:
-                return stage(borrowed)
-            finally:
-                store.remove(borrowed.key)
         try:
-            return stage(parcel.copy)
-        except DamagedCopyError as damage:
-            lane.cut()
-            try:
-                copy = read_origin(parcel.file, self.owner.id, lane.check_interrupt)
-            except DamagedCopyError as error:
-                raise DamagedCopyError(f"{damage}, and {error}") from error
+            return sender.stage(parcel.outgoing)
+        except DamagedCopyError as error:
+            damage = error
+        if parcel.copy:
+            lane.connection.close()
+        try:
+            copy = read_origin(parcel.file, self.owner.id, lane.check_interrupt)
+        except DamagedCopyError as error:
+            raise DamagedCopyError(f"{damage}, and {error}") from error
+        parcel.outgoing.open, parcel.outgoing.size = partial(reader, copy), copy.size
+        if parcel.copy:
             self.warn(f"{parcel.transfer.target} was fetched again, because {damage}")
-        store.sync(self.owner.id)
-        self._clerk.ask(partial(Dispatch.recovered, file=parcel.file, copy=copy))
-        store.remove(parcel.copy.key)
-        return stage(copy)
-
-    def _prepare(self, lane: Lane, transport: Transport, parcel: Parcel, copy: store.Copy) -> Upload:
-        """Clear the way for an attempt. After a reconnect, it is read from the start again."""
-        if parcel.upload is None or parcel.read_from:
-            remove_litter(transport, parcel.litter)
-            reader = store.Reader(copy)
-
-            def read(size: int) -> bytes:
-                lane.check_interrupt()
-                parcel.read_from = True
-                return reader.read(size)
-
-            parcel.upload, parcel.read_from = Upload(parcel.path, parcel.temporary, copy.size, read), False
-        return parcel.upload
-
-    def _remove_temporary(self, lane: Lane, parcel: Parcel) -> None:
-        if parcel.temporary:
-            with suppress(FileError):
-                lane.transport().remove(parcel.temporary)
+            store.sync(self.owner.id)
+            self._clerk.ask(partial(Dispatch.recovered, file=parcel.file, copy=copy))
+            store.remove(parcel.copy.key)
+        try:
+            return sender.stage(parcel.outgoing)
+        finally:
+            if not parcel.copy:
+                store.remove(copy.key)
 
     def _give_up(self, lane: Lane, parcel: Parcel, duty: Duty, error: TradewindError) -> None:
         transfer = parcel.transfer
-        lane.cut()
+        lane.connection.close()
         if reason := self.owner.stop_reason:
             self._clerk.ask(partial(Dispatch.interrupted, transfer=transfer, reason=reason))
+        elif isinstance(error, CrowdedError):
+            self._clerk.ask(partial(Dispatch.untried, transfer=transfer))
+        elif isinstance(error, HostError):
+            self._host_failed(lane, error, partial(Dispatch.cut, transfer=transfer, duty=duty, error=str(error)))
         elif isinstance(error, DamagedCopyError):
             self.log.error("%s", printable(f"{transfer.target} has failed: {error}"))
             self._clerk.ask(partial(Dispatch.failed, transfer=transfer, error=str(error), littered=True))
             sweep(lane.host)
-        elif isinstance(error, OriginError):
+        else:
             self.warn(f"{transfer.target} has to wait: {error}")
             self._clerk.ask(partial(Dispatch.put_off, transfer=transfer, duty=duty, error=str(error), littered=True))
-        else:
-            self._host_failed(lane, error, partial(Dispatch.cut, transfer=transfer, duty=duty, error=str(error)))
 
     def _host_failed(self, lane: Lane, error: TradewindError, record: Callable[[Dispatch], None]) -> None:
-        lane.cut()
+        lane.connection.close()
         self.log.warning("%s", printable(f"{lane.host.name} failed: {error}"))
         self._clerk.ask(record)
 

@@ -8,6 +8,7 @@ from itertools import islice
 
 from sqlalchemy import Connection
 
+import transports.connection
 from models import health, intake, records, retrievals
 from models.feeds import Feed, FeedHost, destination_row, line_is, lines, update_line
 from models.intake import Arrival
@@ -21,11 +22,10 @@ from rules.limits import Pool
 from rules.units import MINUTE, format_size
 from rules.verdicts import Known, Stage, Verdict
 from tasks.agenda import arrange_run_for, wake_receivers
-from tasks.connections import connect
-from tasks.originals import remove_unchanged
+from tasks.connections import Check, connection_to
 from tasks.owner import Owner
-from tasks.survey import Check, Survey, survey
-from transports.contract import Transport
+from tasks.survey import Survey, survey
+from transports.download import remove_unchanged
 
 MOST_LOOKS = 4  # in one cycle; a file that is still growing after them waits for the next
 LONGEST_CYCLE = 10 * MINUTE  # the same, for a long `settle`
@@ -107,15 +107,15 @@ def _cycle(feed: Feed, host: FeedHost, owner: Owner, last_look: float, report: R
     settling: set[str] | None = None
     taken: set[str] = set()
     for look in range(MOST_LOOKS):
-        with closing(connect(host)) as transport:
-            found = survey(feed, host, transport, last_look, check)
+        with closing(connection_to(host, check)) as connection:
+            found = survey(feed, host, connection, last_look)
             looked_at = time.time()
             queued = _record(feed, host, owner, found, looked_at)
             taken.update(queued)
             _report(report, found, queued, taken)
             if queued:
                 _pass_on(feed, left=any(found.found[key].line.options.no_retrieval for key in queued))
-            _delete(host, transport, found, report, check)
+            _delete(host, connection, found, report)
         unready = {key for key, verdict in found.verdicts.items() if verdict is Verdict.SETTLING}
         settling = unready if settling is None else settling & unready
         if not settling or look == MOST_LOOKS - 1:
@@ -139,11 +139,10 @@ def _pass_on(feed: Feed, *, left: bool) -> None:
             wake_receivers(network)
 
 
-def _delete(host: FeedHost, transport: Transport, found: Survey, report: Report, check: Check) -> None:
+def _delete(host: FeedHost, connection: transports.connection.Connection, found: Survey, report: Report) -> None:
     for file in found.to_delete.values():
-        check()
         try:
-            if remove_unchanged(transport, host.spec.address.locate(file.path), file.entry):
+            if remove_unchanged(connection, host.spec.address.locate(file.path), file.entry):
                 report.deleted += 1
                 if (known := found.known.get(file.key)) and known.transfer_id:
                     with writing() as db:

@@ -13,15 +13,15 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 
 from models.feeds import Feed, FeedHost
-from rules.errors import HostError, InterruptError
+from rules.errors import CrowdedError, InterruptError
 from rules.limits import destination_tag, host_tag
 from rules.units import counted, format_size
 from tasks import slots
-from tasks.connections import connect
+from tasks.connections import connection_to
+from tasks.doorway import Doorway
 from tasks.flow_run import as_is
 from tasks.owner import Owner
 from tasks.slots import Slot
-from transports.contract import Transport
 
 IDLE = 1.0  # seconds that a lane with no file keeps its slot, so that a steady feed doesn't churn them
 
@@ -42,7 +42,9 @@ class Tally:
 
 
 class Lane:
-    def __init__(self, feed: Feed, host: FeedHost, owner: Owner, serve: Callable[["Lane", Slot], None]) -> None:
+    def __init__(
+        self, feed: Feed, host: FeedHost, owner: Owner, doorway: Doorway, serve: Callable[["Lane", Slot], None]
+    ) -> None:
         """`serve` moves files for as long as there are any and the slot stands."""
         self.feed, self.host, self._owner, self._serve = feed, host, owner, serve
         self.slot: Slot | None = None
@@ -51,8 +53,7 @@ class Lane:
         self.ending = False
         self._slots: queue.SimpleQueue[Slot | None] = queue.SimpleQueue()
         self._nudged = threading.Event()
-        self._transport: Transport | None = None
-        self._rested = False  # its connection has sat unused since the last file
+        self.connection = connection_to(host, self.check_interrupt, doorway.enter)
         self._future: PrefectFuture[None] | None = None
         self.finished = threading.Event()
 
@@ -77,49 +78,23 @@ class Lane:
         self._slots.put(None)
         self.nudge()
 
-    def cut(self) -> None:
-        """Drop the connection, also under a lane that is stuck on it."""
-        transport, self._transport = self._transport, None
-        if transport:
-            transport.close()
-
     # What runs in the lane's own thread.
 
     def work(self) -> None:
         try:
             while slot := self._slots.get():
                 try:
-                    with suppress(InterruptError):
+                    with suppress(InterruptError, CrowdedError):
                         self._serve(self, slot)
                 finally:
-                    self._rested = True
+                    self.connection.rest()
                     slots.give_up(slot)
                     self.slot = None
         except Exception as error:
             self._owner.fail(error)
             raise
         finally:
-            self.cut()
-
-    def transport(self) -> Transport:
-        """The lane's connection, made if need be."""
-        self.check_interrupt()
-        if (transport := self._transport) is None:
-            transport = self._transport = connect(self.host)
-            self._rested = False
-        return transport
-
-    def attempt(self, operation: Callable[[Transport], T]) -> T:
-        """Do something on the connection. One that died while it rested gets a free reconnect."""
-        transport = self.transport()
-        rested, self._rested = self._rested, False
-        try:
-            return operation(transport)
-        except HostError:
-            self.cut()
-            if not rested:
-                raise
-        return operation(self.transport())
+            self.connection.close()
 
     def may_go_on(self, slot: Slot) -> bool:
         return not (slot.wanted_back or self.ending or self._owner.stop_reason)
@@ -132,7 +107,8 @@ class Lane:
             if (claimed := claim()) is not None:
                 self.claimed_any = True
                 return claimed
-            self._rested = self.idle = True
+            self.connection.rest()
+            self.idle = True
             nudged = self.may_go_on(slot) and self._nudged.wait(deadline - time.monotonic())
             self.idle = False
             if not nudged or time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""Going back to a file's origin: to read what the store lacks, or to delete what it has."""
+"""Going back to a file's origin for what the store lacks."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -8,17 +8,10 @@ from models.feeds import load_host
 from models.ledger import reading
 from models.tables import DataFile
 from rules import versions
-from rules.entries import Entry
 from rules.errors import DamagedCopyError, FileError, HostError, MissingError, OriginError, StoreFullError
 from rules.verdicts import Handling
-from tasks.connections import connect
-from transports.contract import Transport
-
-
-def remove_unchanged(transport: Transport, path: str, version: Entry) -> bool:
-    """Delete a remote file, unless it is no longer that version."""
-    transport.remove(path)
-    return True
+from tasks.connections import connection_to
+from transports.download import download
 
 
 def read_origin(file: DataFile, run_id: str, check: Callable[[], None]) -> store.Copy:
@@ -32,13 +25,9 @@ def read_origin(file: DataFile, run_id: str, check: Callable[[], None]) -> store
     with reading() as db:
         host = load_host(db, file.source_id)
     try:
-        with closing(connect(host)) as transport, store.Writer(run_id) as writer:
-
-            def write(data: bytes) -> None:
-                check()
-                writer.write(data)
-
-            entry = transport.fetch(host.spec.address.locate(file.original), write, file.size)
+        with closing(connection_to(host, check)) as connection, store.Writer(run_id) as writer:
+            path = host.spec.address.locate(file.original)
+            entry = download(connection, path, writer.write, file.size, host.spec.options.retrieval)
             if file.checksum is None and not versions.same_version(Handling.load(file.handling).listed, entry):
                 raise DamagedCopyError(f"it has changed on {host.name} since it was listed")
             if file.checksum not in (None, writer.checksum):

@@ -3,14 +3,17 @@
 import secrets
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from models import deliveries, litter, store
 from models.deliveries import Claim
 from models.outcomes import Dispatch, Duty
 from models.tables import DataFile, Transfer
-from rules.errors import FileError, ScriptError
+from rules.catalogue.specs import Named
+from rules.errors import DamagedCopyError, FileError, ScriptError
 from rules.facts import TransferFacts
-from transports.contract import Upload
+from transports.compression import Read
+from transports.upload import Outgoing
 
 PATIENCE = 1.0  # seconds of claiming again in place of files that could not be addressed
 
@@ -19,13 +22,20 @@ PATIENCE = 1.0  # seconds of claiming again in place of files that could not be 
 class Parcel:
     transfer: Transfer
     file: DataFile
-    copy: store.Copy | None  # None until a file that was left at its origin has been read from there
+    copy: store.Copy | None  # None for a file that was left at its origin
     name: str  # as the Directory gave it
-    path: str
-    temporary: str | None
+    outgoing: Outgoing
     litter: dict[int, str]  # earlier attempts' temporary files
-    upload: Upload | None = None  # once its temporary file may have been opened
-    read_from: bool = False
+
+    def ready(self) -> Outgoing | None:
+        """The file, if it may be opened on the server ahead of its turn."""
+        return self.outgoing if self.copy and not self.litter else None
+
+
+def reader(copy: store.Copy | None) -> Read:
+    if copy is None:
+        raise DamagedCopyError("it is not in the store")
+    return store.Reader(copy).read
 
 
 def claim_parcels(dispatch: Dispatch, duty: Duty, run_id: str, most: int) -> list[Parcel]:
@@ -50,7 +60,7 @@ def claim_parcels(dispatch: Dispatch, duty: Duty, run_id: str, most: int) -> lis
     return parcels
 
 
-def _name(duty: Duty, claim: Claim) -> str | FileError:
+def _name(duty: Duty, claim: Claim) -> Named | FileError:
     transfer, file = claim
     facts = TransferFacts(
         duty.facts,
@@ -69,17 +79,18 @@ def _name(duty: Duty, claim: Claim) -> str | FileError:
         asap=transfer.asap,
     )
     try:
-        return duty.host.spec.template.resolve(facts)
+        return duty.host.spec.name_for(facts)
     except FileError as error:
         return error
 
 
-def _address(dispatch: Dispatch, duty: Duty, run_id: str, claim: Claim, name: str) -> Parcel | None:
+def _address(dispatch: Dispatch, duty: Duty, run_id: str, claim: Claim, named: Named) -> Parcel | None:
     transfer, spec = claim.transfer, duty.host.spec
-    path = spec.address.locate(name)
-    directory = path[: path.rfind("/") + 1]
-    temporary = f"{directory}.tradewind-{secrets.token_hex(8)}.tmp" if spec.method.use_temporary_name else None
+    path = spec.address.locate(named.name)
+    temporary = spec.method.temporary_name(secrets.token_hex(8))
+    temporary = temporary and path[: path.rfind("/") + 1] + temporary
     if not deliveries.reserve(dispatch.db, run_id, transfer.id, spec.address.place(path), temporary):
         return None
     left = litter.on_host(dispatch.db, duty.host.id, transfer.id) if transfer.requeues else {}
-    return Parcel(transfer, claim.file, claim.copy, name, path, temporary, left)
+    outgoing = Outgoing(path, temporary, claim.file.size or 0, partial(reader, claim.copy), named.filter)
+    return Parcel(transfer, claim.file, claim.copy, named.name, outgoing, left)

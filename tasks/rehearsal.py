@@ -18,7 +18,7 @@ from rules.limits import Pool
 from rules.scheduling import Request, queue_terms
 from rules.units import format_time
 from rules.verdicts import Known, Stage, Verdict
-from tasks.connections import connect
+from tasks.connections import connection_to
 from tasks.survey import Survey, survey
 
 
@@ -65,8 +65,8 @@ def _surveys(feed: Feed, host: str | None) -> Iterator[tuple[FeedHost, Survey]]:
         with reading() as db:
             last_look = lines(db, feed.id)[source.id].discovery_started_at
         try:
-            with closing(connect(source)) as transport:
-                found = survey(feed, source, transport, last_look)
+            with closing(connection_to(source)) as connection:
+                found = survey(feed, source, connection, last_look)
         except HostError as error:
             raise HostError(f"{source.name}: {error}") from error
         yield source, found
@@ -99,7 +99,7 @@ def preview(feed: Feed, request: Request, size: int) -> Iterator[dict[str, Any]]
                 asap=its.asap,
             )
             try:
-                yield record | {"host": host.name, "path": host.spec.address.locate(host.spec.template.resolve(facts))}
+                yield record | {"host": host.name, "path": host.spec.address.locate(host.spec.name_for(facts)[0])}
             except FileError as error:
                 yield record | {"host": host.name, "error": str(error)}
     blank = dict.fromkeys(["via", "target", "priority", "scheduled", "host", "path"])

@@ -22,21 +22,29 @@ from models.runs import check_owner
 from models.tables import Destination, transfers
 from rules import versions
 from rules.entries import Entry
-from rules.errors import ChangedError, FileError, HostError, InterruptError, StoreFullError, TradewindError
+from rules.errors import (
+    ChangedError,
+    CrowdedError,
+    FileError,
+    HostError,
+    InterruptError,
+    StoreFullError,
+    TradewindError,
+)
 from rules.limits import Pool
 from rules.names import printable
 from rules.units import format_size
 from rules.verdicts import Handling
 from tasks.agenda import LOOK_FOR_ROOM, Agenda, agenda_of, wake_receivers
 from tasks.clerk import Clerk
+from tasks.connections import knock
 from tasks.crew import Work
 from tasks.flow_run import Log
 from tasks.lanes import Lane
-from tasks.originals import remove_unchanged
 from tasks.owner import Owner
 from tasks.requests import request_discovery
 from tasks.slots import Slot
-from transports.contract import Transport
+from transports.download import download, remove_unchanged
 
 MOST_CUTS = 3  # a file whose connection breaks this often makes way, until the next discovery
 
@@ -114,7 +122,11 @@ class Retrieval(Work):
 
     def serve(self, lane: Lane, slot: Slot) -> None:
         try:
-            lane.transport()
+            lane.connection.transport()
+            if slot.duty.on_trial:
+                knock(lane.connection, lane.host)
+        except CrowdedError:
+            return
         except HostError as error:
             lane.check_interrupt()
             self._host_failed(lane, slot.duty, error)
@@ -129,7 +141,7 @@ class Retrieval(Work):
         put_back = partial(retrievals.put_back, run_id=self.owner.id, transfer=transfer)
         fail = partial(retrievals.fail, feed=feed, where=owned(self.owner.id, transfer.id))
         try:
-            fetched = lane.attempt(partial(self._fetch, lane, claim, handling))
+            fetched = self._fetch(lane, claim, handling)
         except ChangedError:
             self.log.info("%s", printable(f"{claim.file.original} is still being written; it will be fetched later."))
             self._clerk.ask(partial(retrievals.discard, run_id=self.owner.id, transfer=transfer))
@@ -140,9 +152,9 @@ class Retrieval(Work):
             self._clerk.tell(partial(fail, error=f"{host.name}: {error}"))
         except (HostError, InterruptError, StoreFullError) as error:
             slot.wanted_back = True
-            lane.cut()
-            if self.owner.stop_reason:
-                self._clerk.ask(partial(put_back, reason=self.owner.stop_reason))
+            lane.connection.close()
+            if self.owner.stop_reason or isinstance(error, CrowdedError):
+                self._clerk.ask(partial(put_back, reason=self.owner.stop_reason or str(error)))
             elif isinstance(error, StoreFullError):
                 self.log.warning("Retrieval is paused: %s", error)
                 self._look_for_room_at = time.monotonic() + LOOK_FOR_ROOM
@@ -162,35 +174,32 @@ class Retrieval(Work):
     def _delete_original(self, lane: Lane, claim: Claim, stored: Entry) -> None:
         """If it fails here, the next discovery sees to it."""
         try:
-            if remove_unchanged(lane.transport(), lane.host.spec.address.locate(claim.file.original), stored):
+            if remove_unchanged(lane.connection, lane.host.spec.address.locate(claim.file.original), stored):
                 self._clerk.tell(partial(retrievals.forget_record, transfer_id=claim.transfer.id))
         except FileError as error:
             self.warn(f"{lane.host.name}: {error}")
         except HostError:
-            lane.cut()
+            lane.connection.close()
 
-    def _fetch(self, lane: Lane, claim: Claim, handling: Handling, transport: Transport) -> Fetched:
+    def _fetch(self, lane: Lane, claim: Claim, handling: Handling) -> Fetched:
         started = time.time()
+        host = lane.host.spec
         with store.Writer(self.owner.id) as writer:
-
-            def write(data: bytes) -> None:
-                lane.check_interrupt()
-                writer.write(data)
-
-            entry = transport.fetch(lane.host.spec.address.locate(claim.file.original), write, claim.file.size)
-            if not versions.same_version(handling.listed, entry):
-                if handling.settles:
-                    raise ChangedError  # it is not the version that had settled
-            else:
-                entry = handling.listed  # as later listings will describe it
+            path = host.address.locate(claim.file.original)
+            read = download(lane.connection, path, writer.write, claim.file.size, host.options.retrieval)
+            as_listed = versions.same_version(handling.listed, read)
+            if handling.settles and not as_listed:
+                raise ChangedError  # it is not the version that had settled
             copy = writer.finish()
+        # Later listings are compared with this. One that had no time to give would hide every later change.
+        entry = handling.listed if as_listed or read.time is None else read
         file = {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "modified_at": entry.time}
         terms = retrievals.terms_of(claim)
         arrival = Arrival(file, terms, self._network.route(terms), force=handling.repeats, retrieval=claim.transfer)
         return Fetched(arrival, lane.host, entry, handling.rechecks and versions.could_change_unseen(entry, started))
 
     def _host_failed(self, lane: Lane, duty: Duty, error: TradewindError) -> None:
-        lane.cut()
+        lane.connection.close()
         self.log.warning("%s", printable(f"{lane.host.name} failed: {error}"))
 
         def record(db: Connection) -> None:

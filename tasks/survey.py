@@ -3,8 +3,9 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import NamedTuple
 
 from models import intake, records, retrievals
@@ -19,11 +20,10 @@ from rules.scheduling import queue_terms
 from rules.statuses import QUEUED, Status
 from rules.units import format_duration
 from rules.verdicts import Known, Stage, Verdict, handling_of, judge
+from transports.connection import Connection
 from transports.contract import Transport
 
 DEEPEST = 64  # directories within directories: some servers show a link loop as real ones
-
-Check = Callable[[], None]
 
 
 class PassedOver(NamedTuple):
@@ -66,15 +66,16 @@ class Survey:
         return key in self.wanted or self.verdicts[key] is Verdict.SETTLING
 
 
-def survey(feed: Feed, host: FeedHost, transport: Transport, last_look: float, check: Check = lambda: None) -> Survey:
-    """List every line and judge each file. `check` is called as the listing goes on, to interrupt it."""
+def survey(feed: Feed, host: FeedHost, connection: Connection, last_look: float) -> Survey:
+    """List every line and judge each file."""
     result = Survey(time.time())
-    _list_lines(feed, host, transport, result, check)
+    whole = connection.transport().whole_files_only
+    _list_lines(feed, host, connection, result)
     with reading() as db:
         result.known = records.recall(db, feed.id, host.id, result.found)
         pending = intake.count_pending(db, feed, (Status.SCHE, Status.FETC, *QUEUED))
-    _judge(result, last_look, whole=transport.whole_files_only)
-    _choose(feed, result, pending, whole=transport.whole_files_only)
+    _judge(result, last_look, whole=whole)
+    _choose(feed, result, pending, whole=whole)
     _settle_deletions(result)
     return result
 
@@ -83,7 +84,7 @@ class _TooSlowError(Exception):
     pass
 
 
-def _list_lines(feed: Feed, host: FeedHost, transport: Transport, result: Survey, check: Check) -> None:
+def _list_lines(feed: Feed, host: FeedHost, connection: Connection, result: Survey) -> None:
     listing = host.spec.listing
     deadline = time.monotonic() + (listing.time_limit or math.inf)
     try:
@@ -91,9 +92,9 @@ def _list_lines(feed: Feed, host: FeedHost, transport: Transport, result: Survey
             if isinstance(line, BrokenLine):
                 result.cut_short.append(f"{line.text}: {line.reason}")
                 continue
-            for count, entry in enumerate(_entries(host, transport, line, result)):
+            for count, entry in enumerate(_entries(host, connection, line, result)):
                 if count % 16 == 0 or line.recursive:
-                    check()
+                    connection.check()
                     if time.monotonic() > deadline:
                         raise _TooSlowError
                 _sort(result, line, entry)
@@ -107,22 +108,33 @@ def _list_lines(feed: Feed, host: FeedHost, transport: Transport, result: Survey
         result.passed_over.pop(file.path, None)  # another line wanted it
 
 
-def _entries(host: FeedHost, transport: Transport, line: Line, result: Survey) -> Iterator[Entry]:
+def _entries(host: FeedHost, connection: Connection, line: Line, result: Survey) -> Iterator[Entry]:
     """A line's entries, named from its directory. One directory that can't be listed doesn't stop the others."""
     below = deque([""])
     while below:
         within = below.popleft()
         try:
-            for entry in transport.list(host.spec.address.locate(line.path + within)):
+            for entry in _listing(connection, host.spec.address.locate(line.listed + within)):
                 if within:
                     entry = entry._replace(name=within + entry.name)
                 if line.recursive and line.descends(entry) and within.count("/") < DEEPEST:
                     below.append(entry.name + "/")
                 yield entry
         except MissingError:
-            result.notes.append(f"{line.path}{within} does not exist")  # as a dated one doesn't, until its day
+            # A dated directory doesn't, until its day. In an object store, neither does an empty one.
+            result.notes.append(f"{line.listed}{within} does not exist")
         except FileError as error:
             result.cut_short.append(str(error))
+
+
+def _listing(connection: Connection, directory: str) -> Iterator[Entry]:
+    """Up to its first entry, a listing can be asked for again."""
+
+    def begin(transport: Transport) -> Iterator[Entry]:
+        entries = transport.list(directory)
+        return chain(list(islice(entries, 1)), entries)
+
+    return connection.attempt(begin)
 
 
 def _sort(result: Survey, line: Line, entry: Entry) -> None:

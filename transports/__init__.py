@@ -25,3 +25,7 @@ def connect(endpoint: Endpoint) -> Transport:
     """Connect and log in, or raise `HostError`."""
     transport: type[Transport] = resolve_name(_TRANSPORTS[endpoint.scheme])
     return transport(endpoint)
+
+
+def modules() -> list[str]:
+    return sorted({name.partition(":")[0] for name in _TRANSPORTS.values()})

@@ -79,9 +79,18 @@ class Transport(ABC):
     whole_files_only: ClassVar[bool] = False
     """True if the server never shows a half-written file, as in an object store."""
 
+    connects_lazily: ClassVar[bool] = False
+    """True if nothing reaches the server until the first request, so that only `check` shows it to be well."""
+
     @abstractmethod
     def __init__(self, endpoint: Endpoint) -> None:
         """Connect and log in."""
+
+    def check(self, directory: str) -> None:  # noqa: B027
+        """Prove with one request that the server is there and takes the login, or raise `HostError`.
+
+        `FileError` if it does, but won't show this directory, as a drop box won't.
+        """
 
     @abstractmethod
     def list(self, directory: str) -> Iterator[Entry]:

@@ -7,7 +7,21 @@ from urllib.parse import unquote, urlsplit
 from rules.errors import InputError
 
 # Each scheme, and the prefix of its method's Properties.
-METHODS = {"file": "file", "sftp": "sftp"}
+METHODS = {
+    "file": "file",
+    "sftp": "sftp",
+    "ssh": "ssh",
+    "ftp": "ftp",
+    "ftps": "ftps",
+    "http": "http",
+    "https": "http",
+    "webdav": "webdav",
+    "webdavs": "webdav",
+    "s3": "s3",
+    "gs": "gcs",
+    "az": "azure",
+}
+_USUAL_PORTS = {"sftp": 22, "ssh": 22, "ftp": 21, "ftps": 21, "http": 80, "webdav": 80, "https": 443, "webdavs": 443}
 
 
 class Address(NamedTuple):
@@ -18,14 +32,20 @@ class Address(NamedTuple):
     port: int | None
     user: str | None
     base: str  # the URL's path, with no trailing slash
+    cwd: str = ""  # where relative paths start, if not in the login directory
 
     @property
     def server(self) -> str:
-        return self.hostname if self.port is None else f"{self.hostname}:{self.port}"
+        """The same for every Host that reaches it, however its URL is written."""
+        port = self.port or _USUAL_PORTS.get(self.scheme)
+        return f"{self.hostname}:{port}" if port else f"{self.scheme}://{self.hostname}"
 
     def locate(self, path: str) -> str:
         """Where a path that the Directory gave is on the server."""
-        return f"{self.base}/{path.lstrip('/')}" if self.base or self.scheme == "file" else path
+        if self.cwd and not path.startswith("/"):
+            path = f"{self.cwd.rstrip('/')}/{path}"
+        from_root = self.base or self.scheme not in ("sftp", "ssh", "ftp", "ftps")  # only these log in somewhere
+        return f"{self.base}/{path.lstrip('/')}" if from_root else path
 
     def place(self, path: str) -> str:
         """A located path that means the same file whichever Host names it."""
@@ -47,7 +67,12 @@ def parse_url(url: str) -> Address:
         raise InputError("a Host's URL can't have a ? or # part; write them as %3F and %23 in a path")
     if parts.scheme == "file" and parts.netloc not in ("", "localhost"):
         raise InputError("a file URL has three slashes, as in file:///data/feeds")
-    if parts.scheme == "sftp" and not (parts.hostname and parts.username):
-        raise InputError("an sftp URL names a user and a server, as in sftp://feeds@sftp.example.org")
+    if parts.scheme in ("sftp", "ssh") and not parts.username:
+        raise InputError(f"an {parts.scheme} URL names a user, as in {parts.scheme}://feeds@sftp.example.org")
+    if parts.scheme in _USUAL_PORTS and not parts.hostname:
+        raise InputError("the URL names no server")
+    if parts.scheme not in _USUAL_PORTS and (port or parts.username):
+        raise InputError(f"a bucket has no user or port; {METHODS[parts.scheme]}.url names another endpoint")
     user = unquote(parts.username) if parts.username else None
-    return Address(parts.scheme, parts.hostname or "", port, user, unquote(parts.path).rstrip("/"))
+    hostname = "" if parts.scheme == "file" else parts.hostname or ""
+    return Address(parts.scheme, hostname, port, user, unquote(parts.path).rstrip("/"))

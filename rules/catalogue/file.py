@@ -38,7 +38,7 @@ def read_catalogue(content: bytes) -> tuple[Catalogue, list[str]]:
     for section in ("hosts", "destinations"):
         for name, spec in getattr(catalogue, section).items():
             try:
-                notices += [f"{name}: {notice}" for notice in spec.check()]
+                notices += [f"{name}: {notice}" for notice in spec.validate_fully()]
             except FieldError as error:
                 where = (section, name, error.field)
                 raise InputError(f"line {document.line_of(where)}: {'.'.join(where)}: {error}") from None

@@ -1,22 +1,27 @@
 """Hosts and Destinations, as a catalogue declares them."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from rules.aliases import AliasRule, alias_rules
 from rules.catalogue.addresses import METHODS, Address, parse_url
 from rules.errors import InputError
-from rules.listing import Listing, parse_listing
+from rules.facts import HostFacts, TransferFacts
+from rules.listing import Line, Listing, parse_listing
 from rules.properties import DestinationProperties, HostProperties, parse_properties
-from rules.properties.methods import MethodOptions
+from rules.properties.cloud import StoreOptions
+from rules.properties.http import HttpOptions
+from rules.properties.methods import MethodOptions, ServerOptions
+from rules.properties.per_file import admits
 from rules.properties.values import AnyCase
-from rules.templates import Template, parse_template
+from rules.templates import Template, base_path, parse_template
 from rules.units import MINUTE, Duration, Flag, Size
 
 DEFAULT_GROUP = "tradewind"
@@ -67,6 +72,27 @@ Written = Annotated[Any, BeforeValidator(_check_written)]
 class HostType(StrEnum):
     DISSEMINATION = "dissemination"
     ACQUISITION = "acquisition"
+
+
+class Filter(StrEnum):
+    GZIP = "gzip"
+    BZIP2 = "bzip2"
+    ZSTD = "zstd"
+    LZ4 = "lz4"
+
+    @property
+    def extension(self) -> str:
+        return {"gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst", "lz4": ".lz4"}[self]
+
+
+class Named(NamedTuple):
+    name: str
+    filter: Filter | None  # how the file is compressed, which its name shows
+
+
+def _filter_name(written: object) -> str | None:
+    name = str(written).strip().lower()
+    return None if name in ("", "none") else {"lbzip2": "bzip2"}.get(name, name)
 
 
 class OnHostFailure(StrEnum):
@@ -127,12 +153,38 @@ class HostSpec(Spec):
     acquisition_frequency: Annotated[Duration, Field(ge=1)] = 10 * MINUTE
     """How often an Acquisition Host is listed."""
 
+    filter_name: Annotated[Filter | None, BeforeValidator(_filter_name)] = None
+    """Compress deliveries on the way, with `gzip`, `bzip2`, `zstd` or `lz4`. The delivered name shows it."""
+
+    check: Flag = False
+    """Probe it on a schedule."""
+
+    check_frequency: Annotated[Duration, Field(ge=5 * MINUTE)] = 10 * MINUTE
+    """How often, at least 5 minutes apart."""
+
     properties: Written = Field(default_factory=dict)
     """Further settings under OpenECPDS's keys, as a mapping or as text."""
 
     @cached_property
     def address(self) -> Address:
-        return parse_url(self.url)
+        """The URL, with what the Properties add to it."""
+        address = parse_url(self.url)
+        method = self.method if self.properties or not address.hostname else None
+        if isinstance(method, StoreOptions):
+            return address._replace(hostname=method.bucket(address.hostname))
+        if isinstance(method, ServerOptions):
+            if method.port and address.port not in (None, method.port):
+                raise InputError(f"the URL says port {address.port}, but the Properties say {method.port}")
+            address = address._replace(port=address.port or method.port, cwd=method.cwd or "")
+        return address._replace(base=address.base.rpartition("/")[0]) if self._url_is_the_file else address
+
+    @property
+    def _lists_single_files(self) -> bool:
+        return isinstance(self.method, HttpOptions) and not self.method.read_index
+
+    @property
+    def _url_is_the_file(self) -> bool:
+        return self.type is HostType.ACQUISITION and not self.directory.strip() and self._lists_single_files
 
     @cached_property
     def options(self) -> HostProperties:
@@ -141,21 +193,48 @@ class HostSpec(Spec):
     @cached_property
     def method(self) -> MethodOptions:
         """The Properties of the transfer method that the URL names."""
-        options: MethodOptions = getattr(self.options, METHODS[self.address.scheme])
+        options: MethodOptions = getattr(self.options, METHODS[parse_url(self.url).scheme])
         return options
 
     @cached_property
     def listing(self) -> Listing:
-        return parse_listing(self.directory, self.options, recursive=self.method.list_recursive)
+        text = parse_url(self.url).base.rpartition("/")[2] if self._url_is_the_file else self.directory
+        return parse_listing(
+            text, self.options, recursive=self.method.list_recursive, single_files=self._lists_single_files
+        )
+
+    @cached_property
+    def home_directory(self) -> str:
+        """Where a probe looks: as much of the Directory as is the same for every file."""
+        if self.type is HostType.ACQUISITION:
+            lines = [] if self.listing.runs_script else self.listing.lines(HostFacts(), time.time())
+            return self.address.locate(next((line.listed for line in lines if isinstance(line, Line)), ""))
+        plain = base_path(self.directory)
+        whole = plain == self.directory.strip()
+        return self.address.locate(f"{plain.rstrip('/')}/" if plain and whole else plain[: plain.rfind("/") + 1])
+
+    def name_for(self, facts: TransferFacts) -> Named:
+        """Where the Directory puts a file. A `FileError` fails that file."""
+        name, options = self.template.resolve(facts), self.options.ectrans
+        if (
+            self.filter_name
+            and facts.size >= options.filter_minimum_size
+            and admits(options.filter_pattern, None, facts.target)
+        ):
+            return Named(name + self.filter_name.extension, self.filter_name)
+        return Named(name, None)
 
     @cached_property
     def template(self) -> Template:
         return parse_template(self.directory)
 
-    def check(self) -> list[str]:
+    def validate_fully(self) -> list[str]:
         """Parse the fields that are otherwise parsed at first use. Returns what was written to no effect."""
         with _in_field("properties"):
             notices = list(self.options.notices)
+            _ = self.address
+        if self.filter_name and self.type is HostType.ACQUISITION:
+            raise FieldError("filter_name", "only deliveries are compressed")
         with _in_field("directory"):
             if self.address.scheme == "file" and not self.address.base and not self.directory.strip():
                 raise InputError("a file Host needs a directory, or a path in its URL")
@@ -244,8 +323,8 @@ class DestinationSpec(Spec):
     def alias_rules(self) -> dict[str, AliasRule]:
         return alias_rules(self.aliases, self.options)
 
-    def check(self) -> list[str]:
-        """As `HostSpec.check`."""
+    def validate_fully(self) -> list[str]:
+        """As `HostSpec.validate_fully`."""
         with _in_field("properties"):
             notices = list(self.options.notices)
         with _in_field("aliases"):

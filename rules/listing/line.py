@@ -60,14 +60,17 @@ class Line:
         host: HostFacts,
         now: float,
         recursive: bool,
+        single_file: bool,
     ) -> None:
         self.text = written.text
         self.options = options = written.options
         self.recursive = recursive
         facts = listing_facts(options, host, now)
         path = written.path.render(facts)
-        self.path = path if not path or path.endswith("/") else path + "/"
-        """The directory to list. It ends with `/`, or is empty for the login directory."""
+        self.listed = path if single_file or not path or path.endswith("/") else path + "/"
+        """What to ask the server for."""
+        self.path = self.listed[: self.listed.rfind("/") + 1]
+        """The directory of its entries. It ends with `/`, or is empty for the login directory."""
 
         # Each test is a matcher, whether it is given the sub-directories too, and the verdict if it fails.
         self._name_tests: list[tuple[Callable[[str], object], bool, Skipped]] = []

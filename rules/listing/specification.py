@@ -29,10 +29,10 @@ class BrokenLine(NamedTuple):
 class Listing(Written):
     """Threads can share it."""
 
-    def __init__(self, span: Span, properties: HostProperties, recursive: bool) -> None:
+    def __init__(self, span: Span, properties: HostProperties, recursive: bool, single_files: bool) -> None:
         super().__init__(span)
         refuse_secrets(span)
-        self._options, self._recursive = properties.acquisition, recursive
+        self._options, self._recursive, self._single_files = properties.acquisition, recursive, single_files
         self._script = Script(span, _script_vocabulary(span.text)) if is_script(span) else None
         # A blank Directory is the login directory, but one whose lines are all comments is nothing.
         lines = [] if self._script else span.lines() if span.strip() else [span[:0]]
@@ -73,7 +73,7 @@ class Listing(Written):
 
     def _expand(self, line: WrittenLine, host: HostFacts, now: float) -> Line | BrokenLine:
         try:
-            return Line(line, self._options, host, now, self._recursive)
+            return Line(line, self._options, host, now, self._recursive, self._single_files)
         except FileError as error:
             return BrokenLine(printable(line.text), str(error))
 
@@ -85,6 +85,11 @@ def _script_vocabulary(code: str) -> Vocabulary:
     return LISTING
 
 
-def parse_listing(text: str, properties: HostProperties, *, recursive: bool = False) -> Listing:
-    """Read an Acquisition Host's Directory. A mistake is a `ParseError`."""
-    return Listing(Span.of(text), properties, recursive)
+def parse_listing(
+    text: str, properties: HostProperties, *, recursive: bool = False, single_files: bool = False
+) -> Listing:
+    """Read an Acquisition Host's Directory. A mistake is a `ParseError`.
+
+    With `single_files`, each line names a file and not a directory.
+    """
+    return Listing(Span.of(text), properties, recursive, single_files)

@@ -1,11 +1,12 @@
 """Host Properties that say how to talk to the server."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rules.properties.options import Options
-from rules.units import Duration, Flag
+from rules.properties.values import NamePattern
+from rules.units import MINUTE, Duration, Flag, Size
 
 NamePart = Annotated[str, Field(pattern=r"^[^/\\\x00-\x1f]{1,100}$")]
 
@@ -22,6 +23,40 @@ class EctransOptions(Options):
     stall_timeout: Duration = Field(default=60.0, alias="streamTimeout", gt=0)
     """How long the server may make no progress before the connection is dropped."""
 
+    requests_per_minute: int | None = Field(default=None, alias="requestsPerMinute", gt=0)
+    """The server's request budget, for listings and files alike. Every Host on that server shares it."""
+
+    filter_pattern: NamePattern | None = Field(default=None, alias="filterpattern")
+    """A regex: the Host's `filter_name` compresses only the targets that match it."""
+
+    filter_minimum_size: Size = Field(default=0, alias="filterMinimumSize")
+    """Smaller files are not compressed."""
+
+
+class RateOptions(Options):
+    """The speed of each transfer: `upload.*` for deliveries, `retrieval.*` for retrievals."""
+
+    throttle: Size = Field(default=0, alias="rateThrottling", ge=0)
+    """The most bytes a second. 0 is no limit."""
+
+    minimum_rate: Size = Field(default=1024, alias="minimumRate", ge=0)
+    """A transfer that is slower than this, in bytes a second, counts as a failure of the Host. 0 is no limit."""
+
+    minimum_duration: Duration = Field(default=5 * MINUTE, alias="minimumDuration", gt=0)
+    """How long a transfer may take on top of what `minimumRate` allows it."""
+
+    maximum_duration: Duration | None = Field(default=None, alias="maximumDuration", gt=0)
+    """The longest that a transfer may take, whatever its size."""
+
+    interrupt_slow: Flag = Field(default=True, alias="interruptSlow")
+    """With `no`, neither `minimumRate` nor `maximumDuration` applies."""
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.interrupt_slow and 0 < self.throttle < self.minimum_rate:
+            raise ValueError("rateThrottling is below minimumRate, so no transfer could finish")
+        return self
+
 
 class MethodOptions(Options):
     """What every transfer method has, each under its own prefix."""
@@ -31,6 +66,10 @@ class MethodOptions(Options):
 
     md5_extension: NamePart | None = Field(default=None, alias="md5Ext")
     """After each file, deliver its MD5 in a file of the same name with this ending, such as `.md5`."""
+
+    def temporary_name(self, token: str) -> str | None:
+        """None if files go straight under their final names."""
+        return None
 
 
 class ServerOptions(Options):
@@ -57,3 +96,9 @@ class RenamingOptions(MethodOptions):
 
     make_directories: Flag = Field(default=True, alias="mkdirs")
     """Make the directories that a delivery needs."""
+
+    def temporary_name(self, token: str) -> str | None:
+        if not self.use_temporary_name:
+            return None
+        prefix, suffix = (self.prefix or "", self.suffix or "") if self.prefix or self.suffix else (".", ".tmp")
+        return f"{prefix}tradewind-{token}{suffix}"

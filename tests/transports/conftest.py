@@ -6,10 +6,10 @@ import pytest
 
 from tests.servers.openssh import openssh, shell_only
 from tests.servers.scripted import ScriptedSftpServer
-from tests.transports.sites import Site, endpoint, ssh_site
-from tests.transports.ftp_sites import ftps_site, mlsd_site, vsftpd_server, vsftpd_site  # noqa: F401
-from tests.transports.web_sites import *  # noqa: F403
 from tests.transports.cloud_sites import azure, azure_site, gcs, gcs_site, s3, s3_site  # noqa: F401
+from tests.transports.ftp_sites import ftps_site, mlsd_site, vsftpd_server, vsftpd_site  # noqa: F401
+from tests.transports.sites import Site, endpoint, ssh_site
+from tests.transports.web_sites import *  # noqa: F403
 
 # "network": it has a port and a login. "posix": its store is a directory, with links and names of any bytes.
 # "directories": they must be made. "resumes_uploads", "resumes_downloads": from an offset. "modes": it has `chmod`.
@@ -23,7 +23,7 @@ SITES = {
     "vsftpd_site": {"network", "posix"},
     "ftps_site": {"network"},
     "mlsd_site": set(),
-    "webdav_site": {"network"},
+    "webdav_site": {"network", "directories", "resumes_downloads"},
     "s3_site": {"network"},
     "gcs_site": {"network"},
     "azure_site": {"network"},

@@ -13,7 +13,7 @@ _GROUPS = {
     "Running": {"service": ["up", "demo", "env"]},
     "Configuring": {"catalogue": ["apply", "export", "preview", "trust"], "credentials": ["credentials"]},
     "Moving files": {"files": ["submit", "discover", "wait"], "control": ["hold", "stop", "release"]},
-    "Looking": {"reports": ["status", "transfers", "history"]},
+    "Looking": {"reports": ["status", "transfers", "history", "probe"]},
 }
 
 app = App(

@@ -22,6 +22,7 @@ def set_credentials(
     /,
     *,
     password_stdin: bool = False,
+    token_stdin: bool = False,
     private_key: Path | None = None,
     kind: Kind = "login",
     from_json: Path | None = None,
@@ -34,6 +35,8 @@ def set_credentials(
         What a Host's `credentials` field says.
     password_stdin
         Read the password, or the key's passphrase, from standard input.
+    token_stdin
+        Read a bearer token from standard input.
     private_key
         An SSH private key file.
     kind
@@ -41,7 +44,7 @@ def set_credentials(
     from_json
         A file with the block's fields. For `gcp`, a service account's key file does too.
     """
-    if kind != "login" and (password_stdin or private_key or not from_json):
+    if kind != "login" and (password_stdin or token_stdin or private_key or not from_json):
         raise InputError(f"--kind {kind} takes --from-json, and no password or key")
     fields = _read_fields(from_json) if from_json else {}
     if kind == "gcp" and "type" in fields:
@@ -52,12 +55,14 @@ def set_credentials(
         fields["private_key"] = private_key.read_text(encoding="utf-8-sig", errors="replace")
         if "PRIVATE KEY-----" not in fields["private_key"]:
             raise InputError(f"{private_key} is not a private key in OpenSSH or PEM form")
-    if password_stdin:
-        fields["password"] = getpass.getpass() if sys.stdin.isatty() else sys.stdin.read().rstrip("\r\n")
-        if not fields["password"]:
-            raise InputError("standard input held no password")
+    if password_stdin and token_stdin:
+        raise InputError("standard input can give a password or a token, not both")
+    if secret := "password" if password_stdin else "token" if token_stdin else None:
+        fields[secret] = getpass.getpass(f"{secret}: ") if sys.stdin.isatty() else sys.stdin.read().rstrip("\r\n")
+        if not fields[secret]:
+            raise InputError(f"standard input held no {secret}")
     if not fields and not from_json:
-        raise InputError("give --password-stdin, --private-key FILE or --from-json FILE")
+        raise InputError("give --password-stdin, --token-stdin, --private-key FILE or --from-json FILE")
     result = actions.set_credentials(kind, name, fields)
     say(f"Saved {name}.")
     warn(result.warnings)

@@ -1,12 +1,14 @@
 """Commands that show Destinations and their queues."""
 
+from dataclasses import asdict
+
 import sqlalchemy as sa
 
 from models import reports
-from models.feeds import find_feed, load_feeds
+from models.feeds import find_feed, find_host, load_feeds
 from models.ledger import reading
 from models.reports import Record
-from rules.errors import InputError
+from rules.errors import HostError, InputError
 from rules.units import counted, format_size
 from tradewind.cli.output import Destination, Json, print_json, print_json_list, print_table, say, warn
 
@@ -116,3 +118,26 @@ def history(transfer: int, /, *, json: Json = False) -> None:
     if not records:
         raise InputError(f"there is no transfer {transfer}")
     print_json_list(records) if json else print_table(["at", "status", "note"], (list(r.values()) for r in records))
+
+
+def probe(host: str, /, *, write: bool = False, json: Json = False) -> None:
+    """Log in to a Host and time it, outside all connection limits.
+
+    Parameters
+    ----------
+    host
+        The Host's name.
+    write
+        Also find out whether the server can rename, overwrite and confirm a file, and suggest settings.
+    """
+    from tasks import probing
+
+    with reading() as db:
+        probed = find_host(db, host)
+    found = probing.probe(probed, write=write)
+    if json:
+        print_json({"ok": found.error is None} | asdict(found))
+    if found.error:
+        raise HostError(str(found))
+    for line in [] if json else [str(found), *(f"Suggestion: {text}" for text in found.suggestions)]:
+        say(line)

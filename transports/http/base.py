@@ -1,7 +1,6 @@
 """What HTTP and WebDAV do alike: GET, PUT and DELETE."""
 
 import posixpath
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -35,18 +34,13 @@ class WebTransport(Transport):
     no_directory: ClassVar[tuple[int, ...]] = (404, 409)
     """The answers to PUT that may mean that the directory does not exist."""
 
+    connects_lazily = True
+
     def __init__(self, endpoint: Endpoint, options: WebOptions) -> None:
         self._options = options
         self._session = Session(endpoint, options)
         self._check_size = not options.ignore_check
         self._welcome_in: str | None = None  # the directory that took the last upload
-
-    @abstractmethod
-    def check(self, directory: str) -> None:
-        """Prove with one request that the server is there and takes the login, or raise `HostError`.
-
-        `FileError` if it does, but won't show this directory, as a drop box won't.
-        """
 
     def fetch(
         self,

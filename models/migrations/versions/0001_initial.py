@@ -64,6 +64,14 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_run_destination_id"), "run", ["destination_id"], unique=False)
     op.create_table(
+        "server",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("interval", sa.Float(), nullable=False),
+        sa.Column("next_at", sa.Float(), nullable=False),
+        sa.Column("quiet_until", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "slot",
         sa.Column("id", ID, nullable=False),
         sa.Column("run_id", sa.String(), nullable=False),
@@ -130,6 +138,19 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_litter_host_id"), "litter", ["host_id"], unique=False)
+    op.create_table(
+        "probe",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("host_id", ID, nullable=False),
+        sa.Column("at", sa.Float(), nullable=False),
+        sa.Column("connect", sa.Float(), nullable=True),
+        sa.Column("round_trip", sa.Float(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["host_id"], ["host.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("by_host", "probe", ["host_id", "at"], unique=False)
     op.create_table(
         "record",
         sa.Column("destination_id", ID, nullable=False),

@@ -1,0 +1,42 @@
+"""Keeping to a server's request budget, and to its Retry-After."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from models import servers
+from models.tables import Server
+from rules.errors import BusyError, UnavailableError
+from rules.units import DAY, format_time
+from transports.connection import LONGEST_BACK_OFF
+from transports.meter import doze
+
+STALE = 0.2  # seconds for which one look at the ledger serves
+
+
+class ServerBudget:
+    def __init__(self, server: str, check: Callable[[], None]) -> None:
+        self._server, self._check = server, check
+        self._state: Server | None = None
+        self._looked_at = 0.0
+
+    def pace(self) -> None:
+        with suppress(UnavailableError):  # whoever needs the ledger says so
+            while (state := self._look()) and (quiet := state.quiet_until - time.time()) > 0:
+                if quiet > LONGEST_BACK_OFF:
+                    raise BusyError(
+                        f"{self._server} asked to be left alone until {format_time(state.quiet_until)}", quiet
+                    )
+                doze(quiet, self._check)
+            if state and state.interval:
+                doze(servers.book_turn(self._server) - time.time(), self._check)
+
+    def back_off(self, seconds: float) -> None:
+        self._looked_at = 0.0
+        with suppress(UnavailableError):
+            servers.keep_quiet(self._server, time.time() + min(seconds, DAY))
+
+    def _look(self) -> Server | None:
+        if time.monotonic() - self._looked_at > STALE:
+            self._state, self._looked_at = servers.state_of(self._server), time.monotonic()
+        return self._state
