@@ -20,9 +20,10 @@ from transports.ssh.shell import Reply, Shell
 from transports.ssh.transport import SshTransport, Version
 
 # An upload goes in pieces, each counted beforehand and acknowledged before the next.
-_PIECE = 4 << 20
+_PIECE = 7 << 20
 _PATIENCE = 0.2  # seconds spent gathering a piece, so that a throttled upload does not go in bursts
 _BLOCK = 256 << 10
+_LISTING_IN_MEMORY = 4 << 20
 _LOOK = re.compile(r"(\d+) (-?\d+) ")
 _RECORD = re.compile(rb"\./([^/]+)/(?:>([^\0]*)\0)?([0-9a-f]+) (\d+) (-?\d+)\n")
 
@@ -38,7 +39,7 @@ class ShellTransport(SshTransport):
 
     def list(self, directory: str) -> Iterator[Entry]:
         # Taken in whole first, so that the shell is free while the caller goes through it.
-        with tempfile.SpooledTemporaryFile(_PIECE) as spool:
+        with tempfile.SpooledTemporaryFile(_LISTING_IN_MEMORY) as spool:
             self._shell.request("list", _operand(directory))
             try:
                 self._shell.reply(spool.write)
@@ -96,16 +97,17 @@ class ShellTransport(SshTransport):
             check_resumable(upload, self._held(path))
         opening: tuple[str | int, ...] = (_operand(path), upload.offset)
         absent = FileError if upload.offset else MissingError
-        piece, last = _gather(upload.read)
-        sent = upload.offset + len(piece)
+        piece: list[bytes] = []
+        count, last = _gather(upload.read, piece)
+        sent = upload.offset + count
         while not last:
-            self._shell.request("put", len(piece), *opening, data=piece)
+            self._shell.request("put", count, *opening, data=piece)
             with self._mid_request():
-                piece, last = _gather(upload.read)
+                count, last = _gather(upload.read, piece)
             _succeeded(self._shell.reply(), "write", upload.path, absent=absent)
-            sent, opening, absent = sent + len(piece), (), FileError
+            sent, opening, absent = sent + count, (), FileError
         mode = "" if self._chmod.mode is None else f"{self._chmod.mode:04o}"
-        self._shell.request("put_last", _operand(path), mode, int(self._check_size), len(piece), *opening, data=piece)
+        self._shell.request("put_last", _operand(path), mode, int(self._check_size), count, *opening, data=piece)
         _succeeded(self._shell.reply(), "write", upload.path, absent=absent)
         chmod, look = self._shell.reply(), self._shell.reply()
         if chmod.failed:
@@ -157,16 +159,16 @@ def _succeeded(reply: Reply, action: str, path: str, absent: type[FileError] = F
     return reply
 
 
-def _gather(read: Callable[[int], bytes]) -> tuple[bytes, bool]:
-    """The next piece, and whether it is the last."""
-    blocks, room = [], _PIECE
-    deadline = time.monotonic() + _PATIENCE
-    while block := read(min(room, _BLOCK)):
-        blocks.append(block)
-        room -= len(block)
-        if not room or time.monotonic() > deadline:
+def _gather(read: Callable[[int], bytes], piece: list[bytes]) -> tuple[int, bool]:
+    """Refill `piece` with the next blocks. Returns their length, and whether they are the last."""
+    piece.clear()
+    count, deadline = 0, time.monotonic() + _PATIENCE
+    while block := read(_BLOCK):
+        piece.append(block)
+        count += len(block)
+        if count >= _PIECE or time.monotonic() > deadline:
             break
-    return b"".join(blocks), not block
+    return count, not block
 
 
 def _entry(record: re.Match[bytes]) -> Entry:

@@ -85,11 +85,11 @@ def test_a_pipe_is_neither_read_nor_written(shell_site):
 
 
 def test_a_file_deleted_while_it_is_written_is_not_made_again(shell_site):
-    upload = shell_site.upload("a", bytes(13_000_000))
+    upload = shell_site.upload("a", bytes(17_000_000))
     source = upload.read.__self__
 
     def read(most):
-        if source.tell() > 9_000_000:
+        if source.tell() > 16_000_000:
             (shell_site.root / upload.temporary).unlink(missing_ok=True)
         return source.read(most)
 

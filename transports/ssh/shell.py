@@ -6,7 +6,7 @@ ends with one, both led by a random mark, so neither a login banner nor a file's
 
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from typing import NamedTuple
@@ -67,13 +67,15 @@ class Shell:
         self.request(function, *arguments)
         return self.reply()
 
-    def request(self, function: str, *arguments: str | int, data: bytes = b"") -> None:
+    def request(self, function: str, *arguments: str | int, data: Sequence[bytes] = ()) -> None:
         words = [_quote(str(argument)) for argument in arguments]
         # The first newline ends whatever a failed write left unread.
-        unsent = memoryview(b"\n%s do_%s %s\n%s" % (self._mark, function.encode(), b" ".join(words), data))
+        line = b"\n%s do_%s %s\n" % (self._mark, function.encode(), b" ".join(words))
         try:
-            while unsent:
-                unsent = self._session.send(self._channel, unsent)
+            for block in b"".join((line, *data[:1])), *data[1:]:
+                unsent = memoryview(block)
+                while unsent:
+                    unsent = self._session.send(self._channel, unsent)
         except SSH_ERRORS as error:
             raise self._session.lost(error) from error
 
