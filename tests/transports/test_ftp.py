@@ -190,6 +190,9 @@ def test_a_cut_upload_is_resumed_only_where_it_stopped(vsftpd_site):
     assert transport.staged_size(upload.temporary) == 0
     with pytest.raises(FileError, match="can't resume"):
         transport.stage(rest)
+    vsftpd_site.put(upload.temporary, DATA[:1001])
+    with pytest.raises(FileError, match="can't resume"):
+        transport.stage(rest)
     vsftpd_site.put(upload.temporary, DATA[:1000])
     assert transport.staged_size(upload.temporary) == 1000
     assert deliver(transport, rest) == Verified.SIZE

@@ -167,10 +167,12 @@ def test_a_short_upload_is_noticed_unless_the_check_is_off(site, server):
     assert deliver(site.connect({"ftp.ignoreCheck": "yes"}), site.upload("a", b"data")) == Verified.NOTHING
 
 
-def test_a_disk_that_fills_up_fails_the_file_and_not_the_connection(site, server):
+@pytest.mark.parametrize("ending", ["552 Quota exceeded", "426 No space left on device"])
+def test_a_disk_that_fills_up_fails_the_file_and_not_the_connection(site, server, ending):
+    server.rewrite = lambda _, reply: ending if reply.startswith("426") else reply
     server.answers["STOR"] = lambda handler, _: handler.ftp_STOR("/dev/full") and ""
     transport = site.connect()
-    with pytest.raises(FileError, match="No space left"):
+    with pytest.raises(FileError, match=ending):
         transport.stage(site.upload("a", bytes(20_000_000)))
     del server.answers["STOR"]
     assert deliver(transport, site.upload("b", b"data")) == Verified.SIZE

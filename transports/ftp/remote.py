@@ -140,6 +140,8 @@ class Remote:
             if moves:
                 self._go_home()
             raise file_error("list", directory, refusal) from None
+        except OSError as error:
+            raise file_error("keep the listing of", directory, error.strerror) from None
         if moves:
             self._go_home()
         return result

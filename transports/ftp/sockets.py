@@ -84,6 +84,8 @@ class Link:
         while True:
             try:
                 with self._lock:
+                    if self._socket.fileno() < 0:
+                        raise LostError(self._sockets.server)
                     return call(self._socket)
             except ssl.SSLWantReadError:
                 self._wait(select.POLLIN)
@@ -92,7 +94,7 @@ class Link:
             except BlockingIOError:
                 self._wait(waits_for)
             except OSError as error:
-                raise LostError(self._sockets.server, None if self._sockets.closed else error) from None
+                raise LostError(self._sockets.server, error) from None
 
     def start_connecting(self, address: tuple[Any, ...]) -> None:
         self._connect_error = self.use(lambda connection: connection.connect_ex(address))

@@ -232,7 +232,11 @@ class FtpTransport(Transport):
                 return None
             sent += len(block)
         if upload.size not in (None, sent):
-            transfer.abandon()
+            if upload.temporary:  # some servers never answer a transfer that is broken off early
+                with suppress(RefusedError):
+                    transfer.finish()
+            else:
+                transfer.abandon()
             raise file_error("write", upload.path, f"it should have {upload.size} bytes, but has {sent}")
         return sent
 
