@@ -26,6 +26,7 @@ STOPPING = 15.0  # seconds that a service gets before it is killed
 RESTART_PAUSE = 1.0
 
 MOVER_TUNING = {
+    "PREFECT_LOGGING_EXTRA_LOGGERS": "transports",
     "PREFECT_WORKER_QUERY_SECONDS": "0.25",
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",  # the rest of a run's log is in Prefect
 }

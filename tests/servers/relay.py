@@ -50,11 +50,14 @@ class Relay:
         """Break the live connections. New ones are still taken."""
         _hang_up(*self._sockets)
 
+    def after(self, count, action):
+        self._trap = self.forwarded + count, action
+
     def cut_after(self, count):
-        self._trap = self.forwarded + count, self.cut
+        self.after(count, self.cut)
 
     def stall_after(self, count):
-        self._trap = self.forwarded + count, self.flowing.clear
+        self.after(count, self.flowing.clear)
 
     def _accept(self, listener, port=None):
         while not self._stopped:

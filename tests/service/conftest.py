@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from deployments import api
 from models.ledger import writing
 from models.tables import host_keys
 from tests.installation import Installation
@@ -79,6 +80,19 @@ def feed(tw, name):
         return destination
 
     return feed
+
+
+@pytest.fixture
+def block(tw, name):
+    """Saves a block as the Prefect UI does, and returns its name."""
+
+    def block(type="tradewind-login", **fields):
+        type_id = api.call("GET", f"/block_types/slug/{type}").json()["id"]
+        [schema, *_] = api.every("/block_schemas/filter", {"block_schemas": {"block_type_id": {"any_": [type_id]}}})
+        body = {"name": name("block"), "data": fields, "block_type_id": type_id, "block_schema_id": schema["id"]}
+        return api.call("POST", "/block_documents/", body).json()["name"]
+
+    return block
 
 
 @pytest.fixture

@@ -148,11 +148,10 @@ def test_a_missing_block_and_a_wrong_password_are_named_and_lose_nothing(tw, sit
     assert list(recipient.files()) == ["a"]
 
 
-def test_a_changed_host_key_is_refused_with_the_command_that_accepts_it(tw, feed, name, write, tmp_path):
-    block = name("key")
+def test_a_changed_host_key_is_refused_with_the_command_that_accepts_it(tw, feed, name, block, write, tmp_path):
     with openssh(tmp_path / "old") as sshd:
-        tw.spawn("tradewind", "credentials", "set", block, "--private-key", sshd.private_key)
-        host = {"type": "dissemination", "url": sshd.url, "credentials": block, "directory": f"{tmp_path}/out/"}
+        key = block(private_key=sshd.private_key.read_text())
+        host = {"type": "dissemination", "url": sshd.url, "credentials": key, "directory": f"{tmp_path}/out/"}
         destination = feed({name("out"): host})
         tw.run("submit", destination, write("a"), "--wait")
     with openssh(tmp_path / "new", Port=sshd.port, AuthorizedKeysFile=sshd.authorized_keys):

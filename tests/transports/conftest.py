@@ -14,15 +14,16 @@ from tests.transports.web_sites import *  # noqa: F403
 # "network": it has a port and a login. "posix": its store is a directory, with links and names of any bytes.
 # "directories": they must be made. "resumes_uploads", "resumes_downloads": from an offset. "modes": it has `chmod`.
 _UNIX = {"posix", "directories", "resumes_uploads", "resumes_downloads", "modes"}
+_FTP = {"directories", "resumes_uploads", "resumes_downloads"}
 SITES = {
     "file_site": _UNIX,
     "shell_site": {"network", *_UNIX},
     "busybox_site": _UNIX,
     "openssh_site": {"network", *_UNIX},
     "scripted_site": {"network", *_UNIX},
-    "vsftpd_site": {"network", "posix"},
-    "ftps_site": {"network"},
-    "mlsd_site": set(),
+    "vsftpd_site": {"network", "posix", *_FTP},
+    "ftps_site": {"network", *_FTP},
+    "mlsd_site": {"modes", *_FTP},
     "webdav_site": {"network", "directories", "resumes_downloads"},
     "s3_site": {"network"},
     "gcs_site": {"network"},
