@@ -7,7 +7,7 @@ demo: .venv/installed  ## Forward a sample feed, lose the primary half-way, veri
 	$(BIN)/tradewind demo --once
 
 test: .venv/installed  ## Tests that need a server which isn't installed are skipped
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -22,3 +22,39 @@ deployments:
     work_pool: {name: tradewind}
     schedules:
       - interval: 300
+
+  - name: tradewind
+    entrypoint: flows.control.control
+    description: Hold, stop, release, flush, reconfigure or clean a Destination; start or stop its discovery.
+    tags: [tradewind]
+    work_pool: {name: tradewind}
+
+  - name: tradewind
+    entrypoint: flows.transfers.transfers
+    description: Requeue, cancel, prioritize, reschedule or extend the transfers that match a search.
+    tags: [tradewind]
+    work_pool: {name: tradewind}
+
+  - name: tradewind
+    entrypoint: flows.submit.submit
+    description: Queue a file or a directory tree that is on the Mover.
+    tags: [tradewind]
+    work_pool: {name: tradewind}
+
+  - name: tradewind
+    entrypoint: flows.report.report
+    description: The Destination list, or one Destination's Hosts and queue, or why a file is waiting, as an artifact.
+    tags: [tradewind]
+    work_pool: {name: tradewind}
+
+  - name: tradewind
+    entrypoint: flows.apply.apply
+    description: Check a catalogue, and make the Hosts and Destinations that it names match it.
+    tags: [tradewind]
+    work_pool: {name: tradewind}
+
+  - name: tradewind
+    entrypoint: flows.host.host
+    description: Disable or enable a Host, for every Destination.
+    tags: [tradewind]
+    work_pool: {name: tradewind}

@@ -1,7 +1,7 @@
 """The Prefect objects that the catalogue stands for, as the bodies that make them."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from importlib.resources import files
@@ -42,6 +42,7 @@ _DESCRIPTIONS = {
 class Deployment(NamedTuple):
     entrypoint: str  # `flows.discover.discover`: the last part is also the flow's name
     body: Body
+    choices: Mapping[str, Sequence[str]]  # for its form's parameters
 
     @property
     def flow(self) -> str:
@@ -79,11 +80,12 @@ def limits(feeds: Iterable[Feed]) -> dict[str, Body]:
     }
 
 
-def deployments(feeds: Iterable[Feed]) -> Iterator[Deployment]:
+def deployments(feeds: Sequence[Feed] = (), hosts: Sequence[str] = ()) -> Iterator[Deployment]:
+    everything = {"destination": [feed.name for feed in feeds], "host": hosts}
     for declared in yaml.safe_load(files("deployments").joinpath("prefect.yaml").read_text())["deployments"]:
         body = {field: declared[field] for field in ("name", "description", "tags")}
         schedules = [{"schedule": {"interval": each["interval"]}} for each in declared.get("schedules", [])]
-        yield Deployment(declared["entrypoint"], body | {"schedules": schedules})
+        yield Deployment(declared["entrypoint"], body | {"schedules": schedules}, everything)
     for feed in feeds:
         for job in Job:
             polled = feed.sources.values() if job is Job.DISCOVER and feed.spec.enabled else ()
@@ -94,7 +96,17 @@ def deployments(feeds: Iterable[Feed]) -> Iterator[Deployment]:
                 "parameters": {"destination": feed.name},
                 "schedules": [_schedule(feed, host) for host in polled],
             }
-            yield Deployment(f"flows.{job}.{job}", body)
+            yield Deployment(f"flows.{job}.{job}", body, {"host": [host.name for host in feed.sources.values()]})
+
+
+def with_choices(form: Body, choices: Mapping[str, Sequence[str]]) -> Body:
+    """A flow's form, with the names that exist as drop-down lists."""
+    fields = dict(form["properties"])
+    for name, field in fields.items():
+        if names := choices.get(name):
+            choice = {"type": "string", "enum": list(names)}
+            fields[name] = field | ({"anyOf": [choice, {"type": "null"}]} if "anyOf" in field else choice)
+    return form | {"properties": fields}
 
 
 def _schedule(feed: Feed, host: FeedHost) -> Body:

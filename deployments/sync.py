@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from deployments import api, objects
+from deployments import api, notifications, objects
 from deployments.environment import point_at_server
 from deployments.leases import LIMITS
 from deployments.objects import Body
 from models.feeds import load_feeds
 from models.ledger import reading, upsert, writing
 from models.settings import settings
-from models.tables import synced
+from models.tables import hosts, synced
 
 PATHS = {"flow": "/flows", "limit": LIMITS, "deployment": "/deployments", "automation": "/automations"}
 
@@ -27,10 +27,13 @@ class Written(NamedTuple):
     body: Body
 
 
-def sync(*, repair: bool = False, reload_flows: bool = False) -> int:
-    """Returns how many objects were written or removed.
+class Synced(NamedTuple):
+    changes: int  # objects written or removed
+    warnings: list[str]
 
-    `repair` first looks for what was deleted or edited in Prefect. `reload_flows` reads the flows'
+
+def sync(*, repair: bool = False, reload_flows: bool = False) -> Synced:
+    """`repair` first looks for what was deleted or edited in Prefect. `reload_flows` reads the flows'
     parameters from their code again, which takes seconds.
     """
     with (settings().directory("prefect") / "sync.lock").open("w") as turn:
@@ -48,17 +51,18 @@ class _Sync:
     def __init__(self) -> None:
         with reading() as db:
             self._feeds = load_feeds(db)
+            self._hosts = sorted(db.scalars(sa.select(hosts.c.name)))
             self._written = {row.key: Written(row.prefect_id, row.body) for row in db.execute(sa.select(synced))}
         self._changes = 0
 
-    def run(self, *, repair: bool, reload_flows: bool) -> int:
+    def run(self, *, repair: bool, reload_flows: bool) -> Synced:
         if repair:
             self._notice_drift()
         if not api.call("GET", f"/work_pools/{objects.POOL}", allow=[404]).is_success:
             api.call("POST", "/work_pools/", objects.work_pool(), allow=[409])
         self._match("limit", objects.limits(self._feeds))
 
-        deployments = list(objects.deployments(self._feeds))
+        deployments = list(objects.deployments(self._feeds, self._hosts))
         flows = self._match("flow", self._forms(deployments, reload=reload_flows))
         bodies: dict[str, Body] = {}
         for deployment in deployments:
@@ -66,7 +70,7 @@ class _Sync:
             bodies[deployment.name] = deployment.body | {
                 "flow_id": flow.prefect_id,
                 "entrypoint": deployment.entrypoint,
-                "parameter_openapi_schema": flow.body["form"],
+                "parameter_openapi_schema": objects.with_choices(flow.body["form"], deployment.choices),
                 "work_pool_name": objects.POOL,
                 "pull_steps": [],
             }
@@ -77,8 +81,9 @@ class _Sync:
             for feed in self._feeds
             for job in objects.TRIGGERS
         ]
-        self._match("automation", {body["name"]: body for body in triggers})
-        return self._changes
+        notices, warnings = notifications.automations(self._feeds)
+        self._match("automation", {body["name"]: body for body in triggers + notices})
+        return Synced(self._changes, warnings)
 
     def _forms(self, deployments: Iterable[objects.Deployment], *, reload: bool) -> dict[str, Body]:
         forms = {}
@@ -97,7 +102,7 @@ class _Sync:
         for name, body in wanted.items():
             known = self._written.get(key := f"{kind} {name}")
             if known is None or known.body != body:
-                self._written[key] = Written(_write(kind, body, known), body)
+                self._written[key] = Written(_write(kind, body), body)
                 self._changes += 1
                 with writing() as db:
                     upsert(db, synced, [{"key": key, **self._written[key]._asdict()}])
@@ -122,7 +127,7 @@ class _Sync:
                 self._written[key] = known._replace(body={})
 
 
-def _write(kind: str, body: Body, known: Written | None) -> str:
+def _write(kind: str, body: Body) -> str:
     """Create or update an object, and return its id. Safe to repeat after a crash."""
     match kind:
         case "flow":
@@ -135,7 +140,7 @@ def _write(kind: str, body: Body, known: Written | None) -> str:
             api.call("PATCH", f"{LIMITS}/{body['name']}", body)
             return str(api.call("GET", f"{LIMITS}/{body['name']}").json()["id"])
         case "automation":
-            api.call("DELETE", f"/automations/owned-by/{body['owner_resource']}")
-            if known:
-                api.call("DELETE", f"/automations/{known.prefect_id}", allow=[404])
+            namesakes = api.every("/automations/filter", {"automations": {"name": {"any_": [body["name"]]}}})
+            for namesake in list(namesakes):
+                api.call("DELETE", f"/automations/{namesake['id']}", allow=[404])
     return str(api.call("POST", f"{PATHS[kind]}/", body).json()["id"])

@@ -22,7 +22,7 @@ LOST_AFTER = 30.0  # seconds after which a run that was asked for and hasn't sta
 def start_run(job: Job, destination: str, parameters: dict[str, Any] | None = None, at: float | None = None) -> None:
     """Create a flow run, now or for later. Asking twice for the same later second makes one run."""
     name = deployment_name(job, destination)
-    body: dict[str, Any] = {"parameters": parameters or {}}
+    body: dict[str, Any] = {"parameters": parameters or {}, "enforce_parameter_schema": False}
     if at is not None:
         second = int(at) + 1
         details = {"scheduled_time": datetime.fromtimestamp(second, UTC).isoformat()}

@@ -11,8 +11,9 @@ from deployments.objects import Job
 from flows import DestinationName
 from models.feeds import Feed, FeedHost
 from rules.names import printable
+from tasks import artifacts
 from tasks.discovery import Report, run_cycles
-from tasks.flow_run import as_is, open_feed, owning
+from tasks.flow_run import as_is, open_feed, owning, plain_errors
 from tasks.owner import Owner
 from tasks.requests import sources_named
 
@@ -20,6 +21,7 @@ HostName = Annotated[str | None, Field(title="Host", description="One Acquisitio
 
 
 @flow(flow_run_name="discover {destination}")
+@plain_errors
 def discover(destination: DestinationName, host: HostName = None) -> State[Any]:
     """Lists a Destination's Acquisition Hosts, all at once, and queues what is new for retrieval."""
     feed = open_feed(destination)
@@ -46,4 +48,5 @@ def list_host(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> list
         log.info("%s: %s", host.name, printable("; ".join([str(report), *report.notes])))
         for problem in report.problems:
             log.error("%s: %s", host.name, printable(problem))
+        artifacts.publish_discovery(feed, host, report)
     return reports

@@ -7,10 +7,11 @@ from prefect.states import Completed
 
 from deployments.flow_runs import collapse_missed_polls
 from deployments.sync import sync
-from models import retention
+from models import alarms, retention
 from models.feeds import load_feeds
 from models.ledger import reading
 from rules.units import format_size
+from tasks import artifacts
 from tasks import housekeeping as chores
 from tasks.agenda import wake_waiting
 from tasks.flow_run import owning
@@ -20,7 +21,7 @@ from tasks.flow_run import owning
 def housekeeping() -> State[Any]:
     """Takes back what dead runs held, wakes waiting Destinations, expires and purges, and repairs Prefect's objects."""
     with owning("housekeeping"):
-        repaired = sync(repair=True)
+        repaired = sync(repair=True).changes
         with reading() as db:
             feeds = load_feeds(db)
         done = {
@@ -31,11 +32,13 @@ def housekeeping() -> State[Any]:
             "missed polls dropped": collapse_missed_polls(),
             "files expired": retention.expire(),
         }
+        alarms.check_expectations(feeds)
         chores.rest_hostless(feeds)
         purged = retention.purge()
         chores.end_full_stores(feeds)
         wake_waiting(feeds, later=False)
         retention.forget_history()
+        artifacts.refresh(feeds)
         chores.sweep_litter()
     news = [f"{what}: {count}" for what, count in done.items() if count] + [f"purged {format_size(purged)}"] * bool(
         purged

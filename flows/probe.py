@@ -13,12 +13,13 @@ from models.ledger import reading
 from rules.names import printable
 from rules.units import counted
 from tasks import probing
-from tasks.flow_run import owning
+from tasks.flow_run import owning, plain_errors
 
 AT_ONCE = 16
 
 
 @flow(flow_run_name=lambda: f"probe {runtime.flow_run.parameters.get('host') or 'due Hosts'}")
+@plain_errors
 def probe(
     host: Annotated[
         str | None, Field(title="Host", description="Leave it empty for the Hosts with `check` that are due.")

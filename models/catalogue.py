@@ -1,7 +1,8 @@
 """The catalogue as the ledger holds it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -12,11 +13,12 @@ from models.feeds import Feed, all_hosts, destination_row, load_feeds, save_sele
 from models.ledger import batches, lock, upsert
 from models.moves import forget
 from models.tables import associations, destinations, hosts, transfers
-from rules.catalogue.changes import Change, combine, compare
+from rules.catalogue.changes import Change, check_whole, combine, compare
+from rules.catalogue.edits import Edit
 from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from rules.failover import Selection
-from rules.statuses import UNDELIVERED
+from rules.statuses import UNDELIVERED, State
 from rules.units import counted
 
 
@@ -27,22 +29,36 @@ def load_catalogue(db: Connection) -> Catalogue:
     )
 
 
-def plan(db: Connection, written: Catalogue, *, prune: bool) -> tuple[Catalogue, list[Change]]:
-    """The catalogue that applying `written` gives, and how it differs. Raises if it can't be applied."""
+class Applied(NamedTuple):
+    before: Catalogue
+    after: Catalogue
+    changes: list[Change]
+    host_ids: dict[str, int] = {}  # noqa: RUF012 - with those of the Hosts that were removed
+    edited: Sequence[Feed] = ()
+    unkept: Sequence[str] = ()  # stored copies to remove after the commit
+
+
+def plan(db: Connection, edit: Edit) -> Applied:
+    """What an edit would change. Raises if it can't be applied."""
     before = load_catalogue(db)
-    after = combine(before, written, prune=prune)
+    after = edit(before)
+    check_whole(after)
+    for name in db.scalars(sa.select(hosts.c.name).where(hosts.c.switched_off)):
+        if name in after.hosts and "enabled" not in after.hosts[name].model_fields_set:
+            after = combine(after, Catalogue.model_construct(hosts={name: after.hosts[name].edited(enabled=False)}))
     for name in before.destinations.keys() - after.destinations.keys():
         its = sa.select(sa.func.count()).select_from(transfers.join(destinations)).where(destinations.c.name == name)
         if count := db.scalar(its.where(transfers.c.status.in_(UNDELIVERED))):
             raise InputError(f"Destination {name} can't be removed: it has {counted(count, 'undelivered file')}")
-    return after, compare(before, after)
+    return Applied(before, after, compare(before, after))
 
 
-def apply(db: Connection, written: Catalogue, *, prune: bool) -> tuple[list[Change], list[Feed], list[str]]:
-    """Write a catalogue. Returns the changes, the edited Destinations, and the copies to remove after the commit."""
+def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
+    """Edit the catalogue. The Destinations in `stopped` start that way, if they are new."""
     lock(db, "catalogue")
     db.execute(sa.select(destinations.c.id).order_by(destinations.c.id).with_for_update(key_share=True))
-    after, changes = plan(db, written, prune=prune)
+    planned = plan(db, edit)
+    after, changes = planned.after, planned.changes
     saved = {
         kind: [c.name for c in changes if c.kind == kind and c.action != "remove"] for kind in ("Host", "Destination")
     }
@@ -64,6 +80,11 @@ def apply(db: Connection, written: Catalogue, *, prune: bool) -> tuple[list[Chan
     for name in saved["Destination"]:
         _associate(db, destination_ids[name], {host_ids[h]: p for h, p in after.destinations[name].hosts.items()})
 
+    new = [name for name in stopped if name not in planned.before.destinations]
+    db.execute(destinations.update().where(destinations.c.name.in_(new)).values(state=State.STOPPED))
+    enabled = [name for name in saved["Host"] if after.hosts[name].enabled]
+    db.execute(hosts.update().where(hosts.c.name.in_(enabled)).values(switched_off=False))
+
     copies = []
     for change in changes:
         if change.action == "remove" and change.kind == "Destination":
@@ -80,17 +101,25 @@ def apply(db: Connection, written: Catalogue, *, prune: bool) -> tuple[list[Chan
             end_offers(db, feed.id)
         intake.follow_hosts(db, feed)
         retrievals.drop_strays(db, feed)
-    return changes, edited, copies
+    return planned._replace(host_ids=host_ids, edited=edited, unkept=copies)
+
+
+def note_switched_off(db: Connection, host: str) -> None:
+    db.execute(hosts.update().where(hosts.c.name == host).values(switched_off=True))
 
 
 def refresh(db: Connection, destination_ids: Iterable[int]) -> list[Feed]:
     """Have runs reconnect with the current settings, and try failing Hosts at once: the cause may be fixed."""
     ids = list(destination_ids)
     db.execute(destinations.update().where(destinations.c.id.in_(ids)).values(revision=destinations.c.revision + 1))
-    db.execute(associations.update().where(associations.c.destination_id.in_(ids)).values(retry_at=0))
-    for id in ids:
-        save_selection(db, id, replace(Selection(**destination_row(db, id).selection), paused_until=0.0))
+    end_pauses(db, ids)
     return load_feeds(db, ids)
+
+
+def end_pauses(db: Connection, ids: Sequence[int]) -> None:
+    for id in ids:
+        save_selection(db, id, replace(Selection(**destination_row(db, id, lock=True).selection), paused_until=0.0))
+    db.execute(associations.update().where(associations.c.destination_id.in_(ids)).values(retry_at=0))
 
 
 def _ids(db: Connection, table: sa.Table) -> dict[str, int]:

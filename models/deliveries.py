@@ -2,13 +2,13 @@
 
 import time
 from functools import cache
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.feeds import Feed, FeedHost
-from models.moves import move, owned, requeue
+from models.moves import NOW, Move, owned, requeue
 from models.store import Copy
 from models.tables import DELIVERABLE, DELIVERING, SELECTED, DataFile, Transfer, files, transfers
 from rules.statuses import QUEUED, Status
@@ -30,7 +30,7 @@ _DUE = sa.and_(
     sa.text(DELIVERABLE),
     transfers.c.destination_id == sa.bindparam("destination"),
     transfers.c.via == sa.bindparam("through"),
-    sa.or_(transfers.c.expires_at.is_(None), transfers.c.expires_at > sa.bindparam("now")),
+    sa.or_(transfers.c.expires_at.is_(None), transfers.c.expires_at > NOW),
     # It waits while an older version, or another file for the same remote path, is being delivered.
     ~sa.exists().where(
         _other.c.destination_id == transfers.c.destination_id,
@@ -53,7 +53,7 @@ _NEXT_WAIT = sa.select(sa.func.min(transfers.c.waits_until)).where(
 
 def count_due(db: Connection, destination_id: int, via: int, most: int) -> int:
     """How many files a Host could start on now, counting no further than `most`."""
-    arguments = {"destination": destination_id, "through": via, "now": time.time(), "most": most}
+    arguments = {"destination": destination_id, "through": via, "most": most}
     return cast(int, db.scalar(_COUNT, arguments))
 
 
@@ -67,8 +67,14 @@ def end_waits(db: Connection, destination_id: int) -> None:
     db.execute(transfers.update().where(over).values(waits_until=None))
 
 
+def end_retry_waits(db: Connection, destination_id: int) -> None:
+    """Leave files waiting only for their scheduled time."""
+    waiting = (transfers.c.destination_id == destination_id) & transfers.c.waits_until.is_not(None)
+    db.execute(transfers.update().where(waiting, transfers.c.scheduled_at <= time.time()).values(waits_until=None))
+
+
 @cache
-def _head(order: str) -> sa.Select[Any]:
+def _claim(order: str) -> Move:
     head = sa.select(transfers.c.id).where(_DUE)
     if order == "newest":
         first = head.with_only_columns(transfers.c.priority).order_by(transfers.c.priority).limit(1)
@@ -76,15 +82,17 @@ def _head(order: str) -> sa.Select[Any]:
         head = head.order_by(transfers.c.scheduled_at.desc(), transfers.c.id.desc())
     else:
         head = head.order_by(transfers.c.priority, transfers.c.scheduled_at, transfers.c.id)
-    return head.limit(sa.bindparam("most")).with_for_update(skip_locked=True, of=transfers).correlate(None)
+    head = head.limit(sa.bindparam("most")).with_for_update(skip_locked=True, of=transfers).correlate(None)
+    attempt = {"run_id": sa.bindparam("owner"), "host_id": sa.bindparam("host"), "started_at": NOW}
+    return Move(transfers.c.id.in_(head), Status.EXEC, place=None, temporary=None, delivered=None, **attempt)
 
 
 def claim(db: Connection, feed: Feed, host: FeedHost, via: int, run_id: str, most: int) -> list[Claim]:
     """Take up to `most` files from the head of the queue, in order."""
-    now, order = time.time(), feed.spec.options.scheduler.order
-    head = _head(order).params(destination=feed.id, through=via, now=now, most=most)
-    attempt = {"host_id": host.id, "started_at": now, "place": None, "temporary": None, "delivered": None}
-    rows = move(db, transfers.c.id.in_(head), Status.EXEC, f"sending to {host.name}", run_id=run_id, **attempt)
+    order = feed.spec.options.scheduler.order
+    rows = _claim(order)(
+        db, f"sending to {host.name}", destination=feed.id, through=via, most=most, owner=run_id, host=host.id
+    )
     rows.sort(key=lambda row: (row.priority, row.scheduled_at, row.id), reverse=order == "newest")
     return with_files(db, rows)
 

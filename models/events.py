@@ -2,28 +2,16 @@
 
 import time
 from datetime import UTC, datetime
-from enum import StrEnum
 from typing import Any
 from uuid import uuid4
 
 from sqlalchemy import Connection
 
 from models.tables import outbox
+from rules.events import Event
 from rules.names import printable, slug
 
 NAMED_FILES = 10  # an event about many files names this many
-
-
-class Event(StrEnum):
-    HOST_FAILED = "tradewind.host.failed"
-    HOST_RECOVERED = "tradewind.host.recovered"
-    FAILOVER = "tradewind.destination.failover"
-    HELD = "tradewind.destination.held"
-    DELIVERED = "tradewind.transfers.delivered"
-    FAILED = "tradewind.transfers.failed"
-    EXPIRING = "tradewind.transfers.expiring"
-    EXPIRED = "tradewind.transfers.expired"
-    STORE_FULL = "tradewind.store.full"
 
 
 def resource_id(destination: str) -> str:

@@ -4,16 +4,19 @@ import time
 
 from sqlalchemy import Connection
 
-from models.events import Event, give
+from models.events import give
 from models.feeds import Feed, update_line
 from models.tables import Association
+from rules.events import Event
 
 
-def note_failure(db: Connection, feed: Feed, line: Association, error: str, *, down: bool) -> None:
+def note_failure(
+    db: Connection, feed: Feed, line: Association, error: str, *, down: bool, consequence: str = ""
+) -> None:
     """Record a failure. `down` says that the Host's retries are used up."""
     host, now = feed.hosts[line.host_id], time.time()
     if down and line.down_since is None:
-        give(db, Event.HOST_FAILED, feed.name, f"{host.name} failed: {error}", host=host.name)
+        give(db, Event.HOST_FAILED, feed.name, f"{host.name} failed: {error}{consequence}", host=host.name)
     update_line(
         db,
         feed.id,

@@ -10,14 +10,15 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.events import Event, give
+from models.events import give
 from models.feeds import Feed, current
 from models.ledger import insert_all
-from models.moves import KEPT_FOR, SUPERSEDED, forget, move, purge_time, write_history
+from models.moves import KEPT_FOR, SUPERSEDED, THESE, Move, forget, move, purge_time, write_history
 from models.network import Network
 from models.tables import LATEST, SELECTED, Destination, Transfer, destinations, files, history, transfers
 from rules.aliases import Routing
 from rules.errors import FileError
+from rules.events import Event
 from rules.facts import Stamp
 from rules.scheduling import Request, Terms, is_duplicate
 from rules.statuses import QUEUED, Status
@@ -112,8 +113,7 @@ def over_limit(feed: Feed, size: int | None, pending: int) -> str | None:
 
 def lock_network(db: Connection, network: Network) -> dict[int, Destination]:
     """Always in the order of their ids, so that two intakes can't deadlock."""
-    these = sa.select(destinations).where(destinations.c.id.in_([feed.id for feed in network.feeds.values()]))
-    rows = db.execute(these.order_by(destinations.c.id).with_for_update(key_share=True))
+    rows = db.execute(_LOCK, {"ids": [feed.id for feed in network.feeds.values()]})
     return {row.id: cast(Destination, row) for row in rows}
 
 
@@ -141,14 +141,11 @@ class _Intake:
     def _load_latest(self) -> dict[tuple[int, str], _Version]:
         targets = {arrival.terms.target for arrival in self._arrivals}
         targets |= {route.terms.target for arrival in self._arrivals for route in arrival.routing.routes}
-        query = sa.select(
-            *transfers.c["destination_id", "target", "id", "status"], *files.c["checksum", "size", "modified_at"]
-        ).where(sa.text(LATEST), transfers.c.destination_id.in_(self._stored), transfers.c.target.in_(targets))
         return {
             (row.destination_id, row.target): _Version(
                 row.id, row.status, row.checksum, Stamp(row.size, row.modified_at)
             )
-            for row in self._db.execute(query.join(files))
+            for row in self._db.execute(_LATEST, {"ids": list(self._stored), "targets": list(targets)})
         }
 
     def run(self) -> list[Receipt]:
@@ -290,7 +287,7 @@ class _Intake:
                 columns: Columns = entry.columns | _FRESH_START | {"one": entry.retrieval.id}
                 moves[columns.pop("status"), entry.note].append(columns)
         for (status, note), rows in moves.items():
-            move(self._db, transfers.c.id.in_([row["one"] for row in rows]), status, note)
+            _RETRIEVED[status](self._db, note, ids=[row["one"] for row in rows])
             self._db.execute(_ONE_TRANSFER, rows)
         going_on = {row["one"] for rows in moves.values() for row in rows}
         if repeats := [a.retrieval.id for a in self._arrivals if a.retrieval and a.retrieval.id not in going_on]:
@@ -308,6 +305,23 @@ class _Intake:
             give(self._db, Event.FAILED, name, message, count=count, targets=[e.columns["target"] for e in its])
 
 
+_IDS: Any = sa.bindparam("ids", expanding=True)
+_LOCK = (
+    sa.select(destinations)
+    .where(destinations.c.id.in_(_IDS))
+    .order_by(destinations.c.id)
+    .with_for_update(key_share=True)
+)
+_LATEST = (
+    sa.select(*transfers.c["destination_id", "target", "id", "status"], *files.c["checksum", "size", "modified_at"])
+    .join(files)
+    .where(
+        sa.text(LATEST),
+        transfers.c.destination_id.in_(_IDS),
+        transfers.c.target.in_(sa.bindparam("targets", expanding=True)),
+    )
+)
+_RETRIEVED = {status: Move(THESE, status) for status in (Status.WAIT, Status.HOLD, Status.STOP)}
 _FRESH_START = {"host_id": None, "starts": 0, "requeues": 0, "warned": False}
 _ONE_FILE = files.update().where(files.c.id == sa.bindparam("one"))
 _ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))

@@ -1,6 +1,8 @@
 """Opening the ledger, and its transactions."""
 
 import fcntl
+import sqlite3
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -121,9 +123,27 @@ def _prepare_sqlite(connection: Any, _: object) -> None:
 
 
 def _begin_sqlite(db: Connection) -> None:
-    # A transaction that reads first and asks for the write lock later fails at once when it is taken.
-    if db.get_execution_options().get("writes"):
-        db.exec_driver_sql("BEGIN IMMEDIATE")
+    """Take the write lock up front: a transaction that reads first and asks for it later fails at once if it is taken.
+
+    SQLite's own waiting sleeps for up to 100 ms at a time, so a busy writer would keep the others out.
+    """
+    if not db.get_execution_options().get("writes"):
+        return
+    connection: Any = db.connection.driver_connection
+    connection.execute("PRAGMA busy_timeout = 0")
+    started = time.monotonic()
+    try:
+        while True:
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                waited = time.monotonic() - started
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > PATIENCE:
+                    raise sa.exc.OperationalError(None, None, error) from error
+                time.sleep(min(0.0003 + waited / 20, 0.003))
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000}")
 
 
 def _migrate(engine: sa.Engine) -> None:

@@ -15,37 +15,53 @@ KEPT_FOR = 2 * DAY  # for resends, once a file with no lifetime awaits nothing m
 SUPERSEDED = "superseded by a newer version"
 
 Where = sa.ColumnElement[bool]
+Note = str | Callable[[Transfer], str]
+
+NOW = sa.bindparam("now", callable_=lambda: time.time(), type_=sa.Float)
+THESE = transfers.c.id.in_(sa.bindparam("ids", expanding=True))
+OWNED = THESE & (transfers.c.run_id == sa.bindparam("owner"))
+_NEW_HISTORY = history.insert()
 
 
 def purge_time() -> sa.ColumnElement[float]:
     return sa.func.coalesce(transfers.c.expires_at, time.time() + KEPT_FOR)
 
 
-def move(
-    db: Connection, where: Where, to: Status, note: str | Callable[[Transfer], str], **values: Any
-) -> list[Transfer]:
-    """Move the matching transfers that may legally go to that status, and write their history.
+class Move:
+    """Moves the matching transfers that may legally go to a status, and writes their history.
 
-    One guarded statement: of two processes that race, one gets the rows. Returns them as they now are.
+    One guarded statement: of two processes that race, one gets the rows. Building it costs more than
+    running it, so lanes keep theirs, with bound parameters for what varies. `NOW` is one of those.
     """
-    implied: dict[str, Any] = {"status": to, "finished_at": None, "purge_at": None}
-    if to not in RUNNING:
-        implied["run_id"] = None
-    if to not in QUEUED:
-        implied["waits_until"] = None
-    if to in FINISHED:
-        implied |= {"finished_at": time.time(), "purge_at": purge_time(), "via": SELECTED}
-    statement = transfers.update().where(where, transfers.c.status.in_(REACHED_FROM[to]))
-    moved = cast(list[Transfer], db.execute(statement.values(implied | values).returning(transfers)).all())
-    write_history(db, moved, note)
-    return moved
+
+    def __init__(self, where: Where, to: Status, **values: Any) -> None:
+        implied: dict[str, Any] = {"status": to, "finished_at": None, "purge_at": None}
+        if to not in RUNNING:
+            implied["run_id"] = None
+        if to not in QUEUED:
+            implied["waits_until"] = None
+        if to in FINISHED:
+            kept_until = sa.func.coalesce(transfers.c.expires_at, NOW + KEPT_FOR)
+            implied |= {"finished_at": NOW, "purge_at": kept_until, "via": SELECTED}
+        legal = transfers.c.status.in_([sa.literal_column(f"'{status}'") for status in REACHED_FROM[to]])
+        self._statement = transfers.update().where(where, legal).values(implied | values).returning(transfers)
+
+    def __call__(self, db: Connection, note: Note, **parameters: Any) -> list[Transfer]:
+        """Returns the rows as they now are."""
+        moved = cast(list[Transfer], db.execute(self._statement, parameters).all())
+        write_history(db, moved, note)
+        return moved
 
 
-def write_history(db: Connection, rows: Sequence[Transfer], note: str | Callable[[Transfer], str]) -> None:
+def move(db: Connection, where: Where, to: Status, note: Note, **values: Any) -> list[Transfer]:
+    return Move(where, to, **values)(db, note)
+
+
+def write_history(db: Connection, rows: Sequence[Transfer], note: Note) -> None:
     if rows:
         now, describe = time.time(), note if callable(note) else lambda _: note
         entries = [{"transfer_id": row.id, "at": now, "status": row.status, "note": describe(row)} for row in rows]
-        db.execute(history.insert(), entries)
+        db.execute(_NEW_HISTORY, entries)
 
 
 def requeue(db: Connection, where: Where, to: Status, note: str, **values: Any) -> list[Transfer]:

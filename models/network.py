@@ -13,6 +13,10 @@ from rules.aliases import Graph, Routing, route
 from rules.errors import InputError
 from rules.scheduling import Terms
 
+_REVISIONS = sa.select(*destinations.c["id", "revision"]).where(
+    destinations.c.id.in_(sa.bindparam("ids", expanding=True))
+)
+
 
 @dataclass(frozen=True)
 class Network:
@@ -31,8 +35,7 @@ def load_network(db: Connection, origin_id: int, known: Network | None = None) -
     """`known` is returned if none of its Destinations has been edited."""
     if known:
         revisions = {feed.id: feed.revision for feed in known.feeds.values()}
-        now = db.execute(sa.select(*destinations.c["id", "revision"]).where(destinations.c.id.in_(revisions)))
-        if revisions == {id: revision for id, revision in now}:
+        if revisions == {id: revision for id, revision in db.execute(_REVISIONS, {"ids": list(revisions)})}:
             return known
     if not (reached := load_feeds(db, [origin_id])):
         raise InputError("the Destination has been removed")

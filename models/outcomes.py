@@ -11,13 +11,14 @@ from sqlalchemy import Connection
 
 from models import health
 from models.deliveries import end_offers
-from models.events import Event, give
+from models.events import give
 from models.feeds import Feed, FeedHost, current, destination_row, lines, save_selection, update_destination
-from models.moves import Where, leave_litter, move, owned, requeue
+from models.moves import NOW, OWNED, Move, Where, leave_litter, move, owned, requeue
 from models.runs import check_owner
 from models.store import Copy
 from models.tables import DELIVERABLE, SELECTED, DataFile, Transfer, files, transfers
 from rules import failover
+from rules.events import Event
 from rules.facts import HostFacts
 from rules.failover import Budget, Selection
 from rules.limits import Pool
@@ -86,15 +87,17 @@ class Dispatch:
             took = format_duration(now - (row.started_at or now))
             return f"delivered to {each.duty.host.name} as {each.name} in {took}; verified: {each.verified}"
 
-        at_once = {"purge_at": now} if self.feed.spec.delete_on_success else {}
-        rows = move(self.db, owned(self._run_id, *by_id), Status.DONE, note, error=None, temporary=None, **at_once)
+        record = _DONE_AND_LET_GO if self.feed.spec.delete_on_success else _DONE
+        rows = record(self.db, note, ids=list(by_id), owner=self._run_id)
         names = [{"one": row.id, "delivered": by_id[row.id].name} for row in rows if by_id[row.id].name != row.target]
         if names:
             self.db.execute(_ONE_TRANSFER, names)
-        if now - (self._row.last_transfer_at or 0) > 0.5:
+        if not_lately := now - (self._row.last_transfer_at or 0) > 0.5:
             update_destination(self.db, self.feed.id, last_transfer_at=now)
-        for host_id, via in dict.fromkeys((each.duty.host.id, each.duty.via) for each in done):
-            self._host_worked(host_id, via)
+        routine = not (not_lately or self.selection.failures or self.selection.passes or self.selection.fallback)
+        for duty in {id(each.duty): each.duty for each in done}.values():
+            if not routine or duty.on_trial:
+                self._host_worked(duty.host.id, duty.via)
 
     def _host_worked(self, host_id: int, via: int) -> None:
         feed = self.feed
@@ -205,7 +208,8 @@ class Dispatch:
 
     def _give_up_on(self, host_id: int, after: Selection, error: str) -> None:
         feed, line = self.feed, lines(self.db, self.feed.id)[host_id]
-        health.note_failure(self.db, feed, line, error, down=True)
+        onward = f"; deliveries go to {feed.hosts[after.fallback].name}" if after.fallback else ""
+        health.note_failure(self.db, feed, line, error, down=True, consequence=onward)
         if after.fallback is not None and line.down_since is None:
             old, new = feed.hosts[host_id].name, feed.hosts[after.fallback].name
             give(
@@ -243,4 +247,6 @@ class Dispatch:
         save_selection(self.db, self.feed.id, selection)
 
 
+_DONE = Move(OWNED, Status.DONE, error=None, temporary=None)
+_DONE_AND_LET_GO = Move(OWNED, Status.DONE, error=None, temporary=None, purge_at=NOW)
 _ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import slots
+from models import alarms, slots
 from models.feeds import Feed, FeedHost, destination_row, lines
 from models.ledger import batches
 from models.moves import Where
@@ -44,7 +44,7 @@ def summary(db: Connection, feed: Feed) -> Record:
         "transfers": dict(counts),
         "stored": row.stored,
         "last_transfer": _time(row.last_transfer_at),
-        "problems": _problems(feed, row, lines(db, feed.id)),
+        "problems": _problems(feed, row, lines(db, feed.id)) + (alarms.missed(db, feed) if feed.spec.expect else []),
     }
 
 
@@ -104,6 +104,27 @@ def detail(db: Connection, feed: Feed) -> Record:
         "paused_until": _time(selection.paused_until) if selection.paused_until > time.time() else None,
         "hosts": [host_record(host) for host in feed.hosts.values()],
     }
+
+
+def limit_text(host: Record) -> str:
+    bound = "none" if host["upper_bound"] is None else str(host["upper_bound"])
+    return (
+        f"{bound} (of {host['max_connections']} shared)" if host["shared"] and host["max_connections"] >= 0 else bound
+    )
+
+
+def activity_text(host: Record) -> str:
+    last = host["last_discovery"]
+    parts = {
+        "disabled": not host["enabled"],
+        "selected": host["selected"],
+        f"{host['active']} {'retrieving' if host['type'] == 'acquisition' else 'active'}": host["active"],
+        counted(host["failures"], "failure"): host["failures"],
+        f"down since {host['down_since']}": host["down_since"],
+        "discovering": host["discovering"],
+        f"listed {last['listed']:,} and queued {last['queued']:,} at {last['at']}" if last else "": last,
+    }
+    return ", ".join(text for text, shown in parts.items() if shown)
 
 
 def outstanding(db: Connection, feed: Feed) -> list[str]:

@@ -7,13 +7,14 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models import store
-from models.events import Event, give
+from models.events import give
 from models.feeds import Feed, destination_row, update_destination
 from models.ledger import BATCH, reading, writing
 from models.moves import Where, forget, move
 from models.settings import settings
 from models.tables import EXPIRING, destinations, files, runs, transfers
 from rules.errors import StoreFullError
+from rules.events import Event
 from rules.statuses import FINISHED, RUNNING, Status
 from rules.units import HOUR, counted, format_size
 

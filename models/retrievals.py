@@ -1,6 +1,5 @@
 """The retrieval queue: files that discovery selected, until their bytes are in the store."""
 
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,15 +7,16 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.deliveries import Claim, with_files
-from models.events import Event, give
+from models.events import give
 from models.feeds import Feed, FeedHost
 from models.intake import Arrival, Receipt, take_in, terms_columns
 from models.ledger import batches, insert_all
-from models.moves import Where, forget, move, owned
+from models.moves import NOW, THESE, Move, Where, forget, move, owned
 from models.network import Network
 from models.records import version_columns
 from models.tables import RETRIEVABLE, Transfer, files, records, transfers
 from rules.entries import Entry
+from rules.events import Event
 from rules.limits import Pool
 from rules.scheduling import Terms
 from rules.statuses import Status
@@ -110,6 +110,7 @@ _UNDER_WAY = (
     .select_from(transfers.join(files))
     .where(transfers.c.destination_id == sa.bindparam("destination"), transfers.c.status == Status.FETC)
 )
+_CLAIM = Move(THESE, Status.FETC, run_id=sa.bindparam("owner"), host_id=sa.bindparam("host"), started_at=NOW)
 
 
 def head(db: Connection, feed: Feed, host_id: int, most: int) -> dict[int, int]:
@@ -121,18 +122,19 @@ def bytes_under_way(db: Connection, feed: Feed) -> int:
     return int(db.scalar(_UNDER_WAY, {"destination": feed.id}) or 0)
 
 
-def claim(db: Connection, feed: Feed, host: FeedHost, run_id: str, most: int, room: int) -> list[Claim]:
-    """Take up to `most` files from the head of the queue, as far as they fit in `room`."""
+def claim(
+    db: Connection, feed: Feed, host: FeedHost, run_id: str, most: int, room: int, below: int | None
+) -> list[Claim]:
+    """Take up to `most` files from the head of the queue, while they fit in `room` and are known to be `below`."""
     room -= bytes_under_way(db, feed)
     ids = []
     for id, size in head(db, feed, host.id, most).items():
-        if (room := room - size) < 0:
+        if (room := room - size) < 0 or (below and not 0 < size < below):
             break
         ids.append(id)
     if not ids:
         return []
-    attempt = {"run_id": run_id, "host_id": host.id, "started_at": time.time()}
-    rows = move(db, transfers.c.id.in_(ids), Status.FETC, f"retrieving from {host.name}", **attempt)
+    rows = _CLAIM(db, f"retrieving from {host.name}", ids=ids, owner=run_id, host=host.id)
     return with_files(db, sorted(rows, key=lambda row: ids.index(row.id)))
 
 
@@ -167,6 +169,11 @@ def safely_stored(db: Connection, ids: Sequence[int]) -> set[int]:
     safe = files.c.checksum.is_not(None) & (transfers.c.keeps_file | (transfers.c.status == Status.DONE))
     query = sa.select(transfers.c.id).join(files).where(safe)
     return {id for batch in batches(ids) for id in db.scalars(query.where(transfers.c.id.in_(batch)))}
+
+
+def unclaim(db: Connection, run_id: str, ids: Sequence[int]) -> None:
+    if ids:
+        move(db, owned(run_id, *ids), Status.SCHE, "not started")
 
 
 def put_back(db: Connection, run_id: str, transfer: Transfer, reason: str, *, cut: bool = False) -> None:

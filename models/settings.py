@@ -2,18 +2,23 @@
 
 import secrets
 import socket
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from rules.errors import InputError
 from rules.units import DAY, Duration, Size
 
 PREFIX = "TRADEWIND_"
+
+
+def _split_on(separator: str) -> Callable[[str], list[str]]:
+    return lambda text: [part.strip() for part in text.split(separator) if part.strip()]
 
 
 class Settings(BaseSettings):
@@ -49,6 +54,12 @@ class Settings(BaseSettings):
 
     history: Duration = 30 * DAY
     """How long a finished transfer stays in the ledger."""
+
+    submit_roots: Annotated[list[Path], NoDecode, BeforeValidator(_split_on(":"))] = []
+    """The only directories that the `submit` flow may read, separated by `:`."""
+
+    dont_record_actions: Annotated[list[str], NoDecode, BeforeValidator(_split_on(","))] = []
+    """Actors whose changes stay out of the change log, such as `API/robot`, separated by `,`."""
 
     external_api_url: str | None = Field(default=None, validation_alias="PREFECT_API_URL")
     """A Prefect server to use, instead of starting one."""

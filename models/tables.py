@@ -53,6 +53,29 @@ class Host(Table, table=True):
     id: int = _key()
     name: str = Field(unique=True)
     spec: dict[str, Any] = Field(sa_type=sa.JSON)
+    switched_off: bool = False  # by an operator: a catalogue that doesn't mention `enabled` leaves it so
+
+
+class Change(Table, table=True):
+    """An entry of a Destination's change log."""
+
+    id: int = _key()
+    destination_id: int = _refers("destination", index=True)
+    at: float
+    actor: str
+    kind: str  # see rules.catalogue.log.Kind
+    host: dict[str, Any] | None = Field(sa_type=sa.JSON)  # who the Host was then, which outlives it
+    before: dict[str, Any] = Field(sa_type=sa.JSON)
+    after: dict[str, Any] = Field(sa_type=sa.JSON)
+
+
+class Alarm(SQLModel, table=True):
+    """The state of one of a Destination's expectations."""
+
+    destination_id: int = _refers("destination", primary_key=True)
+    expectation: str = Field(primary_key=True)
+    judged_at: float  # when it was first seen, or its latest deadline since
+    missed_since: float | None = None
 
 
 class HostKey(SQLModel, table=True):
@@ -110,6 +133,7 @@ class Association(SQLModel, table=True):
     discovery_requested_at: float | None = None
     discovery_run_id: str | None = None  # the run whose cycle is under way
     discovery_started_at: float = 0.0
+    discovery_stopped_at: float = 0.0  # a cycle that began before this is to stop
     discovery_report: dict[str, Any] | None = Field(default=None, sa_type=sa.JSON)
 
 
@@ -281,4 +305,5 @@ files, transfers, history = _tables["datafile"], _tables["transfer"], _tables["h
 litter, records = _tables["litter"], _tables["record"]
 runs, wake_ups, slots = _tables["run"], _tables["wakeup"], _tables["slot"]
 servers, probes = _tables["server"], _tables["probe"]
+change_log, alarms = _tables["change"], _tables["alarm"]
 outbox, synced = _tables["outbox"], _tables["synced"]

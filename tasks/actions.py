@@ -2,14 +2,18 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
+
+from sqlalchemy.exc import SQLAlchemyError
 
 from deployments import credentials
 from deployments.sync import sync
-from models import catalogue, host_keys, retention
+from models import catalogue, change_log, deliveries, host_keys, retention
+from models.change_log import Actor
 from models.feeds import (
     Feed,
     destination_row,
@@ -18,9 +22,13 @@ from models.feeds import (
     load_feeds,
     save_selection,
     update_destination,
+    update_line,
 )
 from models.ledger import reading, writing
-from rules.catalogue.changes import Change
+from rules.catalogue import edits
+from rules.catalogue.changes import Change, combine
+from rules.catalogue.edits import Edit
+from rules.catalogue.log import Entry, Kind, entries
 from rules.catalogue.specs import Catalogue, check_block_name
 from rules.errors import InputError, UnavailableError
 from rules.failover import Selection
@@ -38,13 +46,27 @@ class Result:
 
     warnings: list[str] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
+    unheard: bool = False  # the Prefect server could not be told
 
     @contextmanager
     def telling_prefect(self) -> Iterator[None]:
         try:
             yield
         except UnavailableError as error:
+            self.unheard = True
             self.warnings.append(f"recorded, but nothing starts for now: {error}")
+
+    def wake(self, feeds: list[Feed]) -> Self:
+        with self.telling_prefect():
+            wake_waiting(feeds, lost_after=0)
+        return self
+
+    def record(self, actor: Actor, entries: Iterable[Entry]) -> None:
+        """Write the change log. The change stands even if that fails."""
+        try:
+            change_log.record(actor, entries)
+        except (UnavailableError, SQLAlchemyError) as error:
+            self.warnings.append(f"the change is made, but is not in the change log: {str(error).splitlines()[0]}")
 
 
 def feed_named(destination: str) -> Feed:
@@ -52,27 +74,52 @@ def feed_named(destination: str) -> Feed:
         return find_feed(db, destination)
 
 
-def apply(written: Catalogue, *, prune: bool = False, dry_run: bool = False) -> Result:
-    """Make the ledger match a catalogue, wholly or not at all, and then Prefect."""
+def apply(
+    written: Catalogue, *, actor: Actor, prune: bool = False, dry_run: bool = False, stopped: Collection[str] = ()
+) -> Result:
+    """Make the Hosts and Destinations that a catalogue names match it."""
+    return edit(partial(combine, written=written, prune=prune), actor=actor, dry_run=dry_run, stopped=stopped)
+
+
+def edit(change: Edit, *, actor: Actor, dry_run: bool = False, stopped: Collection[str] = ()) -> Result:
+    """Change the catalogue in the ledger, wholly or not at all, and then Prefect."""
     if dry_run:
         with reading() as db:
-            return Result(changes=catalogue.plan(db, written, prune=prune)[1])
+            return Result(changes=catalogue.plan(db, change).changes)
     with writing() as db:
-        changes, edited, unkept = catalogue.apply(db, written, prune=prune)
-    retention.remove_copies(unkept)
-    result = Result(changes=changes)
+        applied = catalogue.apply(db, change, stopped)
+    retention.remove_copies(list(applied.unkept))
+    result = Result(changes=applied.changes)
+    result.record(actor, entries(applied.before, applied.after, applied.host_ids))
     with result.telling_prefect():
-        sync()
-        wake_waiting(edited)
-        if needy := [host for host in written.hosts.values() if host.credentials]:
+        result.warnings += sync().warnings
+        wake_waiting(list(applied.edited))
+        hosts = (applied.after.hosts.get(each.name) for each in applied.changes if each.kind == "Host")
+        if needy := [host for host in hosts if host and host.credentials]:
             saved = credentials.saved_blocks()
-            lacking = (
+            lacking = [
                 h
                 for h in needy
                 if saved.isdisjoint((t, h.credentials) for t in credentials.block_types(h.address.scheme))
-            )
+            ]
             result.warnings += dict.fromkeys(map(missing_block, lacking))
     return result
+
+
+def switch_host(host: str, *, enabled: bool, actor: Actor) -> Result:
+    """Enable or disable a Host, for every Destination."""
+    with reading() as db:
+        name = find_host(db, host).name
+    result = edit(partial(edits.switch_host, name=name, enabled=enabled), actor=actor)
+    if not enabled:
+        with writing() as db:
+            catalogue.note_switched_off(db, name)
+    return result
+
+
+def copy_destination(source: str, name: str, *, actor: Actor) -> Result:
+    """The copy shares the Hosts, and starts stopped."""
+    return edit(partial(edits.copy_destination, source=source, name=name), actor=actor, stopped=[name])
 
 
 def export() -> Catalogue:
@@ -80,32 +127,63 @@ def export() -> Catalogue:
         return catalogue.load_catalogue(db)
 
 
-def hold(destination: str) -> Result:
+def hold(destination: str, *, actor: Actor) -> Result:
     """Start no new delivery."""
-    return _set_state(destination, State.HELD)
+    return _set_state(destination, State.HELD, actor)
 
 
-def stop(destination: str, *, now: bool = False) -> Result:
+def stop(destination: str, *, actor: Actor, now: bool = False) -> Result:
     """Start nothing new. `now` also interrupts what runs, and requeues it."""
-    return _set_state(destination, State.STOPPED, **({"interrupted_at": time.time()} if now else {}))
+    return _set_state(destination, State.STOPPED, actor, **({"interrupted_at": time.time()} if now else {}))
 
 
-def release(destination: str) -> Result:
+def release(destination: str, *, actor: Actor) -> Result:
     """Go back to active, with a fresh count of passes."""
-    return _set_state(destination, State.ACTIVE)
+    return _set_state(destination, State.ACTIVE, actor)
 
 
-def _set_state(destination: str, state: State, **more: Any) -> Result:
+def _set_state(destination: str, state: State, actor: Actor, **more: Any) -> Result:
     with writing() as db:
         feed = find_feed(db, destination)
-        selection = Selection(**destination_row(db, feed.id, lock=True).selection)
+        row = destination_row(db, feed.id, lock=True)
         update_destination(db, feed.id, state=state, state_reason=None, **more)
         if state is State.ACTIVE:
-            save_selection(db, feed.id, replace(selection, passes=0, paused_until=0.0))
+            save_selection(db, feed.id, replace(Selection(**row.selection), passes=0, paused_until=0.0))
     result = Result([] if feed.spec.enabled else [f"{feed.name} is disabled in the catalogue, and starts nothing"])
+    if state != row.state:
+        result.record(actor, [Entry(feed.name, Kind.STATUS, {"status": row.state}, {"status": state})])
+    return result.wake([feed])
+
+
+def flush(destination: str) -> Result:
+    """Clear every retry wait, and try the queue now. Scheduled times stand."""
+    with writing() as db:
+        feed = find_feed(db, destination)
+        catalogue.end_pauses(db, [feed.id])
+        deliveries.end_retry_waits(db, feed.id)
+    return Result().wake([feed])
+
+
+def reconfigure(destination: str) -> Result:
+    """Repair its objects in Prefect, select the primary, and reconnect."""
+    with writing() as db:
+        feed = find_feed(db, destination)
+        save_selection(db, feed.id, Selection(**destination_row(db, feed.id, lock=True).selection).reset())
+        deliveries.end_offers(db, feed.id)
+        feeds = catalogue.refresh(db, [feed.id])
+    result = Result()
     with result.telling_prefect():
-        wake_waiting([feed], lost_after=0)
-    return result
+        result.warnings += sync(repair=True).warnings
+    return result if result.unheard else result.wake(feeds)
+
+
+def stop_discovery(destination: str, host: str | None = None) -> Result:
+    """Interrupt the cycles under way, and drop requests for more. What they have queued is still retrieved."""
+    with writing() as db:
+        feed = find_feed(db, destination)
+        for source in sources_named(feed, host):
+            update_line(db, feed.id, source.id, discovery_stopped_at=time.time(), discovery_requested_at=None)
+    return Result()
 
 
 def discover(destination: str, host: str | None = None) -> Result:
@@ -150,7 +228,4 @@ def trust(host_name: str, fingerprint: str) -> Result:
 def _reconnect(feeds: list[Feed]) -> Result:
     with writing() as db:
         feeds = catalogue.refresh(db, [feed.id for feed in feeds])
-    result = Result()
-    with result.telling_prefect():
-        wake_waiting(feeds)
-    return result
+    return Result().wake(feeds)

@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from contextlib import suppress
+from typing import Generic, NamedTuple, TypeVar
 
 from sqlalchemy.exc import IntegrityError
 
@@ -16,6 +17,15 @@ from tasks.owner import Owner
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
+GATHER = 0.004  # seconds
+REGULAR = 0.02
+
+
+class _Ticket(NamedTuple, Generic[Request, Answer]):
+    request: Request
+    answer: Future[Answer]
+    asker: int | None  # the thread that is waiting for it
+
 
 class Clerk(Generic[Request, Answer]):
     """Requests are committed in order, so an answer shows that every earlier request is in the ledger."""
@@ -23,36 +33,59 @@ class Clerk(Generic[Request, Answer]):
     def __init__(self, commit: Callable[[Sequence[Request]], Sequence[Answer]], owner: Owner, log: Log) -> None:
         """`commit` answers a batch of requests, and is called again if the ledger was away."""
         self._commit, self._owner, self._log = commit, owner, log
-        self._requests: queue.SimpleQueue[tuple[Request, Future[Answer]]] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[_Ticket[Request, Answer]] = queue.SimpleQueue()
+        self._askers: dict[int, float] = {}  # when each thread last did
         self._failure: Exception | None = None  # after one, nothing more is committed
         self.interrupted = False  # the ledger was away, so a commit that seemed to fail may have held
         threading.Thread(target=self._serve, name="clerk", daemon=True).start()
 
     def tell(self, request: Request) -> Future[Answer]:
-        future: Future[Answer] = Future()
-        self._requests.put((request, future))
-        return future
+        return self._queue(request, None)
 
     def ask(self, request: Request) -> Answer:
-        return self.tell(request).result()
+        return self.ask_ahead(request).result()
+
+    def ask_ahead(self, request: Request) -> Future[Answer]:
+        """The caller will soon be waiting for the answer."""
+        return self._queue(request, threading.get_ident())
+
+    def _queue(self, request: Request, asker: int | None) -> Future[Answer]:
+        self._requests.put(ticket := _Ticket(request, Future[Answer](), asker))
+        return ticket.answer
 
     def _serve(self) -> None:
         while True:
-            batch = [self._requests.get()]
-            while not self._requests.empty():
-                batch.append(self._requests.get())
+            batch = self._gather()
             try:
                 if self._failure:
                     raise self._failure
-                answers = self._persist([request for request, _ in batch])
+                answers = self._persist([ticket.request for ticket in batch])
             except Exception as error:
                 self._failure = error
                 self._owner.fail(error)
-                for _, future in batch:
-                    future.set_exception(InterruptError(str(error)))
+                for ticket in batch:
+                    ticket.answer.set_exception(InterruptError(str(error)))
             else:
-                for (_, future), answer in zip(batch, answers, strict=True):
-                    future.set_result(answer)
+                for ticket, answer in zip(batch, answers, strict=True):
+                    ticket.answer.set_result(answer)
+
+    def _gather(self) -> list[_Ticket[Request, Answer]]:
+        """A commit costs the same for one request as for many, so it waits a moment for those it can expect.
+
+        These are from the lanes that have asked within the last moments, as lanes with small files keep doing.
+        """
+        batch = [self._requests.get()]
+        started = time.monotonic()
+        self._askers = {thread: at for thread, at in self._askers.items() if started - at < REGULAR}
+        asked: set[int] = set()
+        for ticket in batch:
+            if ticket.asker is not None:
+                asked.add(ticket.asker)
+            complete = bool(asked) and asked >= self._askers.keys()
+            with suppress(queue.Empty):
+                batch.append(self._requests.get(timeout=0 if complete else max(started + GATHER - time.monotonic(), 0)))
+        self._askers |= dict.fromkeys(asked, time.monotonic())
+        return batch
 
     def _persist(self, requests: list[Request]) -> Sequence[Answer]:
         races = 0

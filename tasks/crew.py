@@ -19,10 +19,10 @@ from rules.errors import InputError, InterruptError, TradewindError, Unavailable
 from rules.limits import Pool, upper_bound
 from rules.names import printable
 from rules.units import HOUR, MINUTE
-from tasks import slots
+from tasks import artifacts, slots
 from tasks.agenda import SOON, Agenda, arrange_run
 from tasks.doorway import Doorway
-from tasks.flow_run import Log, on_signal, open_feed, owning
+from tasks.flow_run import Log, on_signal, open_feed, owning, plain_errors
 from tasks.lanes import Lane, Tally
 from tasks.owner import Owner
 from tasks.slots import Slot, Slots
@@ -73,6 +73,7 @@ class Work(ABC):
         """Whether the ledger may count as this run's a file that no lane knows of."""
 
 
+@plain_errors
 def drain(kind: type[Work], destination: str) -> State[Any]:
     """Run lanes until there has been nothing to do for a while, and see to the next run."""
     feed = open_feed(destination)
@@ -80,7 +81,8 @@ def drain(kind: type[Work], destination: str) -> State[Any]:
         if owner.redundant:
             return Completed(message="Another run on this Mover is already at it.")
         work = kind(feed, owner, get_run_logger())
-        _Crew(work).run()
+        with artifacts.progress(work.pool, feed, work.tally):
+            _Crew(work).run()
         work.finish()
     if owner.failure and not isinstance(owner.failure, InputError):  # that is, unless the Destination was removed
         raise owner.failure
@@ -120,7 +122,9 @@ class _Crew:
         while not self._owner.stop_reason:
             with suppress(UnavailableError):  # the clerk reports it
                 row = self._glance()
-                if row != seen or time.monotonic() - surveyed_at > SURVEY or self._slots.waiting:
+                # Busy lanes change the row all the time, and find new files by themselves.
+                busy = self._lanes and all(lane.slot and not lane.idle for lane in self._lanes)
+                if (row != seen and not busy) or time.monotonic() - surveyed_at > SURVEY or self._slots.waiting:
                     seen, surveyed_at = row, time.monotonic()
                     agenda = self._work.look(row)
                     self._staff(agenda)

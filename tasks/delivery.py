@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from deployments.objects import Job
 from models import deliveries, litter, retention, store
-from models.events import NAMED_FILES, Event, give
+from models.events import NAMED_FILES, give
 from models.feeds import Feed
 from models.ledger import reading, writing
 from models.outcomes import Delivered, Dispatch, Duty
@@ -24,6 +24,7 @@ from rules.errors import (
     StoreFullError,
     TradewindError,
 )
+from rules.events import Event
 from rules.failover import Selection
 from rules.limits import Pool
 from rules.names import printable
@@ -32,7 +33,7 @@ from tasks.clerk import Clerk
 from tasks.connections import knock, login_for, remove_litter, sweep
 from tasks.crew import Work
 from tasks.flow_run import Log
-from tasks.lanes import Lane, Tally
+from tasks.lanes import SMALL, Lane, Tally
 from tasks.originals import read_origin
 from tasks.owner import Owner
 from tasks.parcels import Parcel, claim_parcels, reader
@@ -41,6 +42,7 @@ from tasks.slots import Slot
 from transports.contract import Verified
 from transports.upload import Sender
 
+QUICK = 0.02  # seconds a file. Claiming ahead then keeps an urgent one waiting no longer than this
 ANNOUNCE_EVERY = 5.0  # seconds of deliveries in one event
 
 
@@ -138,27 +140,27 @@ class Delivery(Work):
             return
         sender, parcel = Sender(lane.connection, lane.host.spec), None
         while parcel := parcel or lane.await_file(slot, lambda: self._clerk.ask(Next(slot))):
-            parcel = self._deliver(lane, slot, sender, parcel)
+            with lane.timing():
+                parcel = self._deliver(lane, slot, sender, parcel)
         self._clerk.ask(Next(None))
 
     def _deliver(self, lane: Lane, slot: Slot, sender: Sender, parcel: Parcel) -> Parcel | None:
         """Send one file. Returns the next, which is claimed just before the recipient can see this one."""
         transfer, duty = parcel.transfer, slot.duty
-        upcoming: Parcel | None = None
-        cleared = False
+        ask = cache(lambda: self._clerk.ask_ahead(Next(slot if lane.may_go_on(slot) else None)))
+        if lane.pace < QUICK and parcel.outgoing.size < SMALL:
+            ask()
 
-        def clear() -> None:
+        def clear() -> Parcel | None:
             # The answer comes after the last file's DONE is committed, so a crash repeats only this one.
-            nonlocal upcoming, cleared
-            if not cleared:
-                upcoming, cleared = self._clerk.ask(Next(slot if lane.may_go_on(slot) else None)), True
+            return ask().result()
 
         parcel.outgoing.before_last_bytes = clear
         try:
             try:
                 remove_litter(lane.connection, parcel.litter)
                 verified = self._stage(lane, sender, parcel)
-                clear()
+                upcoming = clear()
                 sender.publish(parcel.outgoing, upcoming.ready() if upcoming else None)
             except FileError as error:
                 sender.discard(parcel.outgoing)
@@ -166,10 +168,10 @@ class Delivery(Work):
                 self._clerk.tell(partial(Dispatch.refused, transfer=transfer, duty=duty, error=str(error)))
             else:
                 self._clerk.tell(Delivered(transfer, duty, parcel.name, verified, parcel.outgoing.size))
-            return upcoming
+            return clear()
         except (HostError, DamagedCopyError, OriginError, StoreFullError, InterruptError) as error:
             slot.wanted_back = True
-            if upcoming:
+            if upcoming := clear():
                 self._clerk.tell(partial(Dispatch.untried, transfer=upcoming.transfer))
             self._give_up(lane, parcel, duty, error)
             return None

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 from sqlalchemy import Connection
 
@@ -29,6 +29,7 @@ from transports.download import remove_unchanged
 
 MOST_LOOKS = 4  # in one cycle; a file that is still growing after them waits for the next
 LONGEST_CYCLE = 10 * MINUTE  # the same, for a long `settle`
+SAMPLE = 50  # entries named in a report
 MOST_PROBLEMS = 20  # in a report
 
 
@@ -44,6 +45,7 @@ class Report:
     skipped: dict[str, int] = field(default_factory=dict)  # how many, by reason
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    sample: list[tuple[str, str]] = field(default_factory=list)  # paths and verdicts, the queued first
 
     def __str__(self) -> str:
         skipped = "".join(f"; {count:,} skipped: {reason}" for reason, count in Counter(self.skipped).most_common(5))
@@ -78,7 +80,10 @@ def _begin(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> float |
         line = lines(db, feed.id).get(host.id)
         if line is None or owner.stop_reason or not feed.may_start(Pool.RETRIEVAL, row.state):
             return None
-        if line.discovery_requested_at is None and line.discovery_started_at >= asked_at:
+        if (
+            line.discovery_requested_at is None
+            and max(line.discovery_started_at, line.discovery_stopped_at) >= asked_at
+        ):
             return None
         if line.discovery_run_id is not None or row.revision != feed.revision:
             # The run that is at it goes round again, or else housekeeping starts another.
@@ -103,7 +108,7 @@ def _end(feed: Feed, host: FeedHost, owner: Owner, report: Report, failure: str 
 
 
 def _cycle(feed: Feed, host: FeedHost, owner: Owner, last_look: float, report: Report) -> None:
-    check = _interrupter(feed, owner)
+    check = _interrupter(feed, host, owner)
     settling: set[str] | None = None
     taken: set[str] = set()
     for look in range(MOST_LOOKS):
@@ -151,7 +156,7 @@ def _delete(host: FeedHost, connection: transports.connection.Connection, found:
             report.problems = [*report.problems, str(error)][:MOST_PROBLEMS]
 
 
-def _interrupter(feed: Feed, owner: Owner) -> Check:
+def _interrupter(feed: Feed, host: FeedHost, owner: Owner) -> Check:
     next_look = 0.0
 
     def check() -> None:
@@ -161,6 +166,9 @@ def _interrupter(feed: Feed, owner: Owner) -> Check:
             with reading() as db:
                 if not feed.may_start(Pool.RETRIEVAL, destination_row(db, feed.id).state):
                     raise InterruptError("the Destination was stopped")
+                line = lines(db, feed.id).get(host.id)
+                if line is None or line.discovery_stopped_at >= line.discovery_started_at:
+                    raise InterruptError("discovery was stopped")
         if owner.stop_reason:
             raise InterruptError(owner.stop_reason)
 
@@ -252,3 +260,9 @@ def _report(report: Report, found: Survey, queued: list[str], taken: set[str]) -
     report.skipped = dict(reasons.most_common(MOST_PROBLEMS))
     report.problems = list(islice(found.problems, MOST_PROBLEMS))
     report.notes = found.notes[:MOST_PROBLEMS]
+    judged = chain(
+        ((found.found[key].path, "queued") for key in sorted(taken & found.found.keys())),
+        ((path, each.why.reason) for path, each in found.passed_over.items()),
+        ((file.path, found.reason(key)) for key, file in found.found.items() if key not in taken),
+    )
+    report.sample = list(islice(judged, SAMPLE))

@@ -5,24 +5,42 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast
 
-from prefect import runtime
+from prefect import State, runtime
+from prefect.states import Failed
 from prefect.utilities.annotations import quote
 
 from deployments.signals import STOP
 from models import runs
 from models.feeds import Feed, find_feed
 from models.ledger import reading
+from rules.errors import TradewindError
+from rules.names import printable
 from tasks.owner import Owner
 
 Log = logging.Logger | logging.LoggerAdapter[logging.Logger]
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def as_is(argument: T) -> T:
     """Hands a task the object itself, which Prefect would otherwise search and copy."""
     return cast(T, quote(argument))
+
+
+def plain_errors(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
+    """One of our errors fails the run with its message, and no traceback."""
+
+    @wraps(body)
+    def run(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+        try:
+            return body(*args, **kwargs)
+        except TradewindError as error:
+            return Failed(message=printable(str(error)))
+
+    return run
 
 
 def open_feed(destination: str) -> Feed:

@@ -1,10 +1,11 @@
 """A lane: one Prefect task that moves one file after another over one connection, while it has a slot."""
 
+import math
 import queue
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -24,6 +25,8 @@ from tasks.owner import Owner
 from tasks.slots import Slot
 
 IDLE = 1.0  # seconds that a lane with no file keeps its slot, so that a steady feed doesn't churn them
+
+SMALL = 1 << 20  # bytes. While a lane moves such files quickly, it claims ahead
 
 T = TypeVar("T")
 
@@ -50,6 +53,7 @@ class Lane:
         self.slot: Slot | None = None
         self.idle = False  # it has a slot and no file
         self.claimed_any = False  # since it got its slot
+        self.pace = math.inf  # seconds that its last file took, unless it has been idle since
         self.ending = False
         self._slots: queue.SimpleQueue[Slot | None] = queue.SimpleQueue()
         self._nudged = threading.Event()
@@ -60,7 +64,7 @@ class Lane:
     # What the run's main thread calls.
 
     def assign(self, slot: Slot) -> None:
-        self.slot, self.claimed_any = slot, False
+        self.slot, self.claimed_any, self.pace = slot, False, math.inf
         self._slots.put(slot)
         if self._future is None:
             # A task with tags can't start while the Prefect server is away.
@@ -96,6 +100,12 @@ class Lane:
         finally:
             self.connection.close()
 
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self.pace = time.monotonic() - started
+
     def may_go_on(self, slot: Slot) -> bool:
         return not (slot.wanted_back or self.ending or self._owner.stop_reason)
 
@@ -108,7 +118,7 @@ class Lane:
                 self.claimed_any = True
                 return claimed
             self.connection.rest()
-            self.idle = True
+            self.idle, self.pace = True, math.inf
             nudged = self.may_go_on(slot) and self._nudged.wait(deadline - time.monotonic())
             self.idle = False
             if not nudged or time.monotonic() > deadline:

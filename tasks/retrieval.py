@@ -1,7 +1,10 @@
 """Retrieval: a lane streams each discovered file into the store, and the ledger then queues it for delivery."""
 
+import math
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +14,7 @@ from sqlalchemy import Connection
 from deployments.objects import Job
 from models import health, retention, retrievals, store
 from models.deliveries import Claim
-from models.feeds import Feed, FeedHost, current, destination_row, lines
+from models.feeds import Feed, FeedHost, current, destination_row, lines, update_destination
 from models.intake import Arrival, lock_network
 from models.ledger import reading, writing
 from models.moves import owned
@@ -40,18 +43,22 @@ from tasks.clerk import Clerk
 from tasks.connections import knock
 from tasks.crew import Work
 from tasks.flow_run import Log
-from tasks.lanes import Lane
+from tasks.lanes import SMALL, Lane
 from tasks.owner import Owner
 from tasks.requests import request_discovery
 from tasks.slots import Slot
 from transports.download import download, remove_unchanged
 
+QUICK = 0.5  # seconds a file
+IN_HAND = 0.03  # seconds of work that a lane claims ahead, so that it never waits for a commit
+MOST_IN_HAND = 32
 MOST_CUTS = 3  # a file whose connection breaks this often makes way, until the next discovery
 
 
 @dataclass(frozen=True)
 class Next:
     slot: Slot
+    ahead: int = 0  # how many small files to claim ahead of need; with none, any one file for now
 
 
 Request = Next | Fetched | Callable[[Connection], None]
@@ -62,7 +69,7 @@ class Retrieval(Work):
 
     def __init__(self, feed: Feed, owner: Owner, log: Log) -> None:
         super().__init__(feed, owner, log)
-        self._clerk: Clerk[Request, Claim | None] = Clerk(self._commit, owner, log)
+        self._clerk: Clerk[Request, list[Claim]] = Clerk(self._commit, owner, log)
         self._passed_on = 0  # files that the dissemination has been woken for
         self._pass_on_at = 0.0
         with reading() as db:
@@ -131,15 +138,29 @@ class Retrieval(Work):
             lane.check_interrupt()
             self._host_failed(lane, slot.duty, error)
             return
-        while claim := lane.await_file(slot, lambda: self._clerk.ask(Next(slot))):
-            self._retrieve(lane, slot, claim)
-        self._clerk.ask(lambda _: None)
+        hand: deque[Claim] = deque()
+        coming: Future[list[Claim]] | None = None
+        while lane.may_go_on(slot):
+            if not hand and coming:
+                hand, coming = deque(coming.result()), None
+            if not (hand := hand or deque(lane.await_file(slot, lambda: self._clerk.ask(Next(slot)) or None) or ())):
+                break
+            claim = hand.popleft()
+            if not coming and lane.pace < QUICK and (claim.file.size or SMALL) < SMALL:
+                coming = self._clerk.ask_ahead(Next(slot, ahead=min(math.ceil(IN_HAND / lane.pace), MOST_IN_HAND)))
+            with lane.timing():
+                self._retrieve(lane, slot, claim)
+        unstarted = [claim.transfer.id for claim in (*hand, *(coming.result() if coming else ()))]
+        self._clerk.ask(partial(retrievals.unclaim, run_id=self.owner.id, ids=unstarted))
 
     def _retrieve(self, lane: Lane, slot: Slot, claim: Claim) -> None:
         feed, host, transfer = lane.feed, lane.host, claim.transfer
         handling = Handling.load(claim.file.handling)
         put_back = partial(retrievals.put_back, run_id=self.owner.id, transfer=transfer)
-        fail = partial(retrievals.fail, feed=feed, where=owned(self.owner.id, transfer.id))
+
+        def fail(db: Connection, error: str) -> None:
+            retrievals.fail(db, feed, owned(self.owner.id, transfer.id), error)
+
         try:
             fetched = self._fetch(lane, claim, handling)
         except ChangedError:
@@ -210,9 +231,9 @@ class Retrieval(Work):
 
     # In the clerk's thread.
 
-    def _commit(self, requests: Sequence[Request]) -> list[Claim | None]:
+    def _commit(self, requests: Sequence[Request]) -> list[list[Claim]]:
         fetched = [request for request in requests if isinstance(request, Fetched)]
-        answers: list[Claim | None] = [None] * len(requests)
+        answers: list[list[Claim]] = [[] for _ in requests]
         if fetched:
             store.sync(self.owner.id)
         with writing() as db:
@@ -224,24 +245,27 @@ class Retrieval(Work):
             receipts = retrievals.arrive(db, network, fetched)
             row = destination_row(db, self.feed.id)
             feed = current(db, network.origin, row)
+            if fetched and not feed.disseminates:
+                update_destination(db, feed.id, last_transfer_at=time.time())
             for host_id, line in lines(db, feed.id).items():
                 if any(each.host.id == host_id for each in fetched):
                     health.note_success(db, feed, line)
             for request in requests:
                 if callable(request):
                     request(db)
-            asking: dict[FeedHost, list[int]] = {}
+            asking: dict[tuple[FeedHost, bool], list[int]] = {}  # a request's index, once for each file it wants
             for index, request in enumerate(requests):
                 if isinstance(request, Next):
                     if self._stands(request.slot.duty, feed, row):
-                        asking.setdefault(request.slot.duty.host, []).append(index)
+                        key = request.slot.duty.host, bool(request.ahead)
+                        asking.setdefault(key, []).extend([index] * (request.ahead or 1))
                     else:
                         request.slot.wanted_back = True
-            for host, indexes in asking.items():
+            for (host, ahead), indexes in asking.items():
                 room = retention.room_for(feed, row.stored)
-                claims = retrievals.claim(db, feed, host, self.owner.id, len(indexes), room)
+                claims = retrievals.claim(db, feed, host, self.owner.id, len(indexes), room, SMALL if ahead else None)
                 for index, claim in zip(indexes, claims, strict=False):
-                    answers[index] = claim
+                    answers[index].append(claim)
         for each, receipt in zip(fetched, receipts, strict=True):
             if receipt.copy_used:
                 self.tally.add(each.arrival.file["size"])

@@ -17,10 +17,11 @@ from models.intake import Arrival, Outcome, Receipt
 from models.ledger import BATCH, batches, reading, writing
 from models.network import Network, load_network
 from models.runs import check_owner
+from models.settings import settings
 from rules.errors import InputError, StoreFullError
 from rules.names import clean_target
 from rules.scheduling import Request, Terms, queue_terms
-from rules.units import counted
+from rules.units import counted, format_time
 from tasks.actions import Result
 from tasks.agenda import wake_receivers
 from tasks.owner import Owner
@@ -39,7 +40,23 @@ class Source(NamedTuple):
 @dataclass
 class Submitted(Result):
     receipts: list[Receipt] = field(default_factory=list)
+    timed: bool = False  # a time was asked for, and is echoed back
     refused: list[str] = field(default_factory=list)  # why, for each file that was not queued
+
+    def summary(self) -> Iterator[str]:
+        outcomes = Counter(receipt.outcome for receipt in self.receipts)
+        latest = max((receipt.scheduled_at or 0 for receipt in self.receipts), default=0)
+        when = f", scheduled for {format_time(latest)}" if self.timed or latest > time.time() else ""
+        if count := outcomes[Outcome.QUEUED]:
+            yield f"Queued {counted(count, 'file')}{when}."
+        if count := outcomes[Outcome.UPDATED]:
+            yield f"Already queued: {counted(count, 'file')}, now updated with the new time or priority{when}."
+        if count := outcomes[Outcome.UNCHANGED]:
+            yield f"Already queued or delivered: {counted(count, 'file')}, unchanged; --force sends them again."
+
+    def raise_for_refused(self) -> None:
+        if self.refused:
+            raise InputError(f"{counted(len(self.refused), 'file')} could not be queued: {'; '.join(self.refused[:5])}")
 
 
 def find_sources(paths: Sequence[Path], target: str | None) -> list[Source]:
@@ -63,6 +80,17 @@ def find_sources(paths: Sequence[Path], target: str | None) -> list[Source]:
     if not sources:
         raise InputError(f"there are no files in {', '.join(map(str, paths))}")
     return list(sources.values())
+
+
+def confine(paths: Sequence[str]) -> None:
+    """For a submission from afar: raise unless every file, links followed, is under the `submit_roots`."""
+    config = settings()
+    roots = [root.resolve() for root in config.submit_roots]
+    for given in paths:
+        path = Path(given).resolve()
+        if path.is_relative_to(config.home) or not any(map(path.is_relative_to, roots)):
+            allowed = ", ".join(map(str, roots)) or "none is set"
+            raise InputError(f"{given} is not under the directories in TRADEWIND_SUBMIT_ROOTS ({allowed})")
 
 
 def _walk(path: str, name: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[tuple[str, str, os.stat_result]]:
@@ -90,7 +118,7 @@ def submit(
 
     Each file that gets a receipt is on stable storage.
     """
-    result, now = Submitted(), time.time()
+    result, now = Submitted(timed=request.at is not None), time.time()
     with reading() as db:
         network = load_network(db, find_feed(db, destination).id)
     feed = network.origin
@@ -115,7 +143,7 @@ def submit(
                             Arrival(_file(source, terms, copy), terms, network.route(terms), force, request)
                         )
                 _queue(network, owner, arrivals, result)
-                if not result.warnings:
+                if not result.unheard:
                     with result.telling_prefect():
                         wake_receivers(network)
         except StoreFullError as error:

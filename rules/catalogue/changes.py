@@ -23,12 +23,16 @@ class Change:
         return f"{self.action} {self.kind} {self.name}" + (f": {', '.join(self.fields)}" if self.fields else "")
 
 
-def combine(current: Catalogue, written: Catalogue, *, prune: bool) -> Catalogue:
-    """The catalogue that results, checked as a whole."""
+def combine(current: Catalogue, written: Catalogue, *, prune: bool = False) -> Catalogue:
+    """What the file names, and unless pruning, all the rest as it is."""
     kept = Catalogue() if prune else current
-    result = Catalogue.model_construct(
+    return Catalogue.model_construct(
         hosts=kept.hosts | written.hosts, destinations=kept.destinations | written.destinations
     )
+
+
+def check_whole(result: Catalogue) -> None:
+    """Check what no Host or Destination can by itself."""
     _check_slugs("Hosts", result.hosts)
     _check_slugs("Destinations", result.destinations)
     for name, destination in result.destinations.items():
@@ -39,7 +43,6 @@ def combine(current: Catalogue, written: Catalogue, *, prune: bool) -> Catalogue
             if receiver not in result.destinations:
                 hint = suggestion(receiver, result.destinations)
                 raise InputError(f"Destination {name}: there is no Destination {receiver} to alias to{hint}")
-    return result
 
 
 def compare(before: Catalogue, after: Catalogue) -> list[Change]:

@@ -6,13 +6,20 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from rules.catalogue.specs import Catalogue, DestinationSpec, FieldError, HostSpec
+from rules.catalogue.specs import Catalogue, DestinationSpec, Expectation, FieldError, HostSpec, Notifications, Spec
 from rules.errors import InputError
 from rules.language.source import suggestion
 
 LARGEST_FILE = 16 * 1024 * 1024
 DEEPEST_NESTING = 20
 MOST_VALUES = 300_000  # counted with YAML aliases written out
+
+_SPECS: dict[str, type[Spec]] = {
+    "hosts": HostSpec,
+    "destinations": DestinationSpec,
+    "expect": Expectation,
+    "notifications": Notifications,
+}
 
 Where = tuple[str, ...]
 
@@ -54,7 +61,7 @@ def _explain(problem: Mapping[str, Any], where: Where) -> str:
         case "extra_forbidden" if where[-1].lower() in ("password", "passwd", "private_key"):
             return "no secret goes in a catalogue; save it with `tradewind credentials set`"
         case "extra_forbidden":
-            spec = Catalogue if len(where) == 1 else HostSpec if where[0] == "hosts" else DestinationSpec
+            spec = next((_SPECS[part] for part in where[-2::-1] if part in _SPECS), Catalogue)
             return "unknown field" + suggestion(where[-1], spec.model_fields)
         case "missing":
             return "this field is required"

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from rules.aliases import AliasRule, alias_rules
 from rules.catalogue.addresses import METHODS, Address, parse_url
+from rules.deadlines import check_cron
 from rules.errors import InputError
+from rules.events import ALARMS, Event, event_named
 from rules.facts import HostFacts, TransferFacts
 from rules.listing import Line, Listing, parse_listing
 from rules.properties import DestinationProperties, HostProperties, parse_properties
@@ -22,7 +24,7 @@ from rules.properties.methods import MethodOptions, ServerOptions
 from rules.properties.per_file import admits
 from rules.properties.values import AnyCase
 from rules.templates import Template, base_path, parse_template
-from rules.units import MINUTE, Duration, Flag, Size
+from rules.units import MINUTE, Duration, Flag, Size, format_duration
 
 DEFAULT_GROUP = "tradewind"
 
@@ -43,7 +45,7 @@ def _in_field(field: str) -> Iterator[None]:
         raise FieldError(field, error) from None
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 _.-]{0,99}(?<! )", name):
         raise InputError("a name is up to 100 letters, digits, blanks and _ . -, and starts with a letter or digit")
     return name
@@ -56,7 +58,7 @@ def check_block_name(name: str) -> str:
     return name
 
 
-Name = Annotated[str, AfterValidator(_check_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 Number = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
 
 
@@ -67,6 +69,10 @@ def _check_written(value: object) -> object:
 
 
 Written = Annotated[Any, BeforeValidator(_check_written)]
+
+
+def _block_alone(value: object) -> object:
+    return {"block": value} if isinstance(value, str) else value
 
 
 class HostType(StrEnum):
@@ -111,6 +117,9 @@ class Spec(BaseModel):
     def written(self) -> dict[str, Any]:
         """The fields that were given, as a catalogue file holds them."""
         return self.model_dump(mode="json", exclude_unset=True)
+
+    def edited(self, **fields: object) -> Self:
+        return self.model_validate(self.written() | fields)
 
 
 class HostSpec(Spec):
@@ -245,6 +254,44 @@ class HostSpec(Spec):
         return notices
 
 
+class Expectation(Spec):
+    """An alarm: either `silence`, or `count` with `by`."""
+
+    silence: Annotated[Duration, Field(gt=0)] | None = None
+    """Alarm when nothing has been delivered (or retrieved, with no Dissemination Host) for this long."""
+
+    pattern: str = "*"
+    """A wildcard for the targets that `count` counts."""
+
+    count: Annotated[int, Field(ge=1)] | None = None
+    """Alarm when fewer than this have been, since the previous deadline."""
+
+    by: Annotated[str, AfterValidator(check_cron)] | None = None
+    """The deadlines, as a cron line in UTC."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        given = self.model_fields_set
+        if given != {"silence"} and given - {"pattern"} != {"count", "by"}:
+            raise InputError("expected {silence: 6h}, or {pattern: '*.grib2', count: 85, by: '50 7,19 * * *'}")
+        return self
+
+    def __str__(self) -> str:
+        if self.silence:
+            return f"a file every {format_duration(self.silence)}"
+        return f"{self.count} of {self.pattern} by {self.by}"
+
+
+class Notifications(Spec):
+    """Where a Destination's events are sent."""
+
+    block: Annotated[str, Field(pattern=r"^([a-z0-9-]+/)?[a-z0-9-]+$")]
+    """A Prefect notification or webhook block: its name, or `type/name`."""
+
+    events: Annotated[list[Annotated[Event, BeforeValidator(event_named)]], Field(min_length=1)] = list(ALARMS)
+    """Which, such as `host.failed`. By default all but `destination.failover` and `transfers.delivered`."""
+
+
 class DestinationSpec(Spec):
     type: str = "Dissemination"
     """A label for lists, such as Acquisition, Dissemination or Time Critical."""
@@ -311,6 +358,12 @@ class DestinationSpec(Spec):
 
     max_stored: Size = -1
     """The most bytes it may hold in the store. 0 or less leaves only the store's own limits."""
+
+    expect: list[Expectation] = Field(default_factory=list)
+    """Alarms for files that don't come."""
+
+    notifications: Annotated[Notifications | None, BeforeValidator(_block_alone)] = None
+    """Where its events are sent: a block's name, or `block` and `events`."""
 
     properties: Written = Field(default_factory=dict)
     """Further settings under OpenECPDS's keys, as a mapping or as text."""

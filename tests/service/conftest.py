@@ -14,14 +14,17 @@ from tests.servers.scripted import ScriptedSftpServer
 _numbers = count(1)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def running(tmp_path_factory):
     place = tmp_path_factory.mktemp("installation")
+    (place / "outbox").mkdir()
     # An operator's own packages, in the directory where everything is started.
     for package in ("flows", "tasks", "models"):
         (place / package).mkdir()
         (place / package / "__init__.py").write_text("raise SystemExit('the wrong package was imported')")
-    installation = Installation(place, TRADEWIND_LINGER="1s", TRADEWIND_MAX_RETRIEVALS="7")
+    installation = Installation(
+        place, TRADEWIND_LINGER="1s", TRADEWIND_MAX_RETRIEVALS="7", TRADEWIND_SUBMIT_ROOTS=str(place / "outbox")
+    )
     try:
         installation.up()
         installation.spawn("tradewind", "credentials", "set", "login", "--password-stdin", input="secret\n")

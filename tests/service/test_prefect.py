@@ -107,7 +107,7 @@ def test_a_sync_writes_only_what_changed_and_removes_what_is_gone(tw, site, name
     source, destination = site("in"), name()
     tw.apply(source.host("acquisition"), {destination: {"hosts": {source.name: 0}}})
     written = {job: deployment(f"{job}/{destination}")["updated"] for job in ("discover", "retrieve", "disseminate")}
-    assert sync() == 0
+    assert sync().changes == 0
     tw.apply(source.host("acquisition", max_connections=2))
     assert tw.limits()[f"tag:host:{source.name}:{destination.lower()}"]["limit"] == 2
     assert {job: deployment(f"{job}/{destination}")["updated"] for job in written} == written

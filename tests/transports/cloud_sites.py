@@ -19,6 +19,11 @@ _NO_RENAME = dict.fromkeys(
 )
 _ONE_PAGE = {"test_a_long_listing_is_whole_and_the_connection_can_be_used_meanwhile": "it would be one page here"}
 _NO_TIME = {"test_a_listing_and_a_fetch_describe_a_file_alike": "the emulator's downloads have no time"}
+INAPPLICABLE = {
+    "s3_site": _NO_RENAME,
+    "gcs_site": _NO_RENAME | _ONE_PAGE | _NO_TIME,
+    "azure_site": _NO_RENAME | _ONE_PAGE,
+}
 
 
 class StoreSite(Site):
@@ -41,12 +46,6 @@ class StoreSite(Site):
         return super().upload(name, content, in_place=True)
 
 
-def _site(request, server, inapplicable):
-    if reason := inapplicable.get(request.node.originalname):
-        pytest.skip(reason)
-    return closing(StoreSite(server.bucket()))
-
-
 @pytest.fixture(scope="package")
 def s3(tmp_path_factory):
     with minio(tmp_path_factory.mktemp("minio"), "eu-central-1") as server:
@@ -66,18 +65,18 @@ def azure(tmp_path_factory):
 
 
 @pytest.fixture
-def s3_site(request, s3):
-    with _site(request, s3, _NO_RENAME) as site:
+def s3_site(s3):
+    with closing(StoreSite(s3.bucket())) as site:
         yield site
 
 
 @pytest.fixture
-def gcs_site(request, gcs):
-    with _site(request, gcs, _NO_RENAME | _ONE_PAGE | _NO_TIME) as site:
+def gcs_site(gcs):
+    with closing(StoreSite(gcs.bucket())) as site:
         yield site
 
 
 @pytest.fixture
-def azure_site(request, azure):
-    with _site(request, azure, _NO_RENAME | _ONE_PAGE) as site:
+def azure_site(azure):
+    with closing(StoreSite(azure.bucket())) as site:
         yield site

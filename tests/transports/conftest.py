@@ -6,7 +6,7 @@ import pytest
 
 from tests.servers.openssh import openssh, shell_only
 from tests.servers.scripted import ScriptedSftpServer
-from tests.transports.cloud_sites import azure, azure_site, gcs, gcs_site, s3, s3_site  # noqa: F401
+from tests.transports.cloud_sites import INAPPLICABLE, azure, azure_site, gcs, gcs_site, s3, s3_site  # noqa: F401
 from tests.transports.ftp_sites import ftps_site, mlsd_site, vsftpd_server, vsftpd_site  # noqa: F401
 from tests.transports.sites import Site, endpoint, ssh_site
 from tests.transports.web_sites import *  # noqa: F403
@@ -29,6 +29,19 @@ SITES = {
     "gcs_site": {"network"},
     "azure_site": {"network"},
 }
+
+
+# Cases that can't arise at a site, with the reason.
+_APPENDS = {"test_an_upload_resumes_before_the_end_of_what_is_there": "FTP resumes only at the very end"}
+_INAPPLICABLE = INAPPLICABLE | dict.fromkeys(["vsftpd_site", "ftps_site", "mlsd_site"], _APPENDS)
+
+
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        return not any(item.originalname in _INAPPLICABLE.get(value, ()) for value in values if isinstance(value, str))
+
+    items[:] = filter(applies, items)
 
 
 def _sites_with(*abilities):

@@ -11,9 +11,16 @@ from rules.names import printable
 
 _GROUPS = {
     "Running": {"service": ["up", "demo", "env"]},
-    "Configuring": {"catalogue": ["apply", "export", "preview", "trust"], "credentials": ["credentials"]},
-    "Moving files": {"files": ["submit", "discover", "wait"], "control": ["hold", "stop", "release"]},
-    "Looking": {"reports": ["status", "transfers", "history", "probe"]},
+    "Configuring": {
+        "catalogue": ["apply", "export", "preview", "trust"],
+        "edits": ["enable", "disable", "copy", "delete"],
+        "credentials": ["credentials"],
+    },
+    "Moving files": {
+        "files": ["submit", "discover", "wait"],
+        "control": ["hold", "stop", "release", "flush", "reconfigure"],
+    },
+    "Looking": {"reports": ["status", "transfers", "history", "probe"], "explain": ["why", "changes"]},
 }
 
 app = App(

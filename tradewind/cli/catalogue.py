@@ -12,7 +12,17 @@ from rules.errors import InputError
 from rules.scheduling import make_request
 from rules.units import counted, parse_size
 from tasks import actions, rehearsal
-from tradewind.cli.output import Destination, Json, print_json, print_json_list, print_table, say, spinner, warn
+from tradewind.cli.output import (
+    Destination,
+    Json,
+    print_json,
+    print_json_list,
+    print_table,
+    say,
+    spinner,
+    system_user,
+    warn,
+)
 
 
 def apply(
@@ -39,7 +49,7 @@ def apply(
     try:
         with spinner("Applying"):
             catalogue, notices = read_catalogue(content)
-            result = actions.apply(catalogue, prune=prune, dry_run=dry_run)
+            result = actions.apply(catalogue, actor=system_user(), prune=prune, dry_run=dry_run)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
     if json:

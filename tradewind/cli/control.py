@@ -1,12 +1,12 @@
-"""Commands that hold, stop and release a Destination."""
+"""Commands that steer a Destination."""
 
 from tasks import actions
-from tradewind.cli.output import Destination, say, warn
+from tradewind.cli.output import Destination, report, system_user
 
 
 def hold(destination: Destination, /) -> None:
     """Start no new delivery. Discovery, retrieval and submission go on."""
-    _report(actions.hold(destination), f"{destination} is held.")
+    report(actions.hold(destination, actor=system_user()), f"{destination} is held.")
 
 
 def stop(destination: Destination, /, *, now: bool = False) -> None:
@@ -17,14 +17,19 @@ def stop(destination: Destination, /, *, now: bool = False) -> None:
     now
         Also interrupt what is running, and requeue it.
     """
-    _report(actions.stop(destination, now=now), f"{destination} is stopped.")
+    report(actions.stop(destination, actor=system_user(), now=now), f"{destination} is stopped.")
 
 
 def release(destination: Destination, /) -> None:
     """Make a held or stopped Destination active again."""
-    _report(actions.release(destination), f"{destination} is active.")
+    report(actions.release(destination, actor=system_user()), f"{destination} is active.")
 
 
-def _report(result: actions.Result, done: str) -> None:
-    say(done)
-    warn(result.warnings)
+def flush(destination: Destination, /) -> None:
+    """Clear every retry wait and try the queue now. Nothing is deleted, and scheduled times stand."""
+    report(actions.flush(destination), f"{destination} is flushed.")
+
+
+def reconfigure(destination: Destination, /) -> None:
+    """Repair a Destination's objects in Prefect, select its primary, and reconnect."""
+    report(actions.reconfigure(destination), f"{destination} is reconfigured.")

@@ -1,10 +1,7 @@
 """Commands that bring files in, and wait for them to go out."""
 
-import time
-from collections import Counter
 from pathlib import Path
 
-from models.intake import Outcome
 from rules.errors import InputError, TradewindError
 from rules.scheduling import make_request
 from rules.units import counted, format_size, format_time, parse_period
@@ -74,30 +71,15 @@ def submit(
             for r in result.receipts
         )
     else:
-        latest = max((receipt.scheduled_at or 0 for receipt in result.receipts), default=0)
-        _describe(Counter(r.outcome for r in result.receipts), latest if at or delay or latest > time.time() else None)
+        for line in result.summary():
+            say(line)
     warn(result.warnings)
-    _fail_on(result.refused, "could not be queued")
+    result.raise_for_refused()
     if wait:
         with spinner("Delivering") as show:
-            _fail_on(
-                waiting.for_transfers([receipt.id for receipt in result.receipts if receipt.id], show), "not delivered"
-            )
-
-
-def _describe(outcomes: Counter[Outcome], scheduled_at: float | None) -> None:
-    when = f", scheduled for {format_time(scheduled_at)}" if scheduled_at else ""
-    if count := outcomes[Outcome.QUEUED]:
-        say(f"Queued {counted(count, 'file')}{when}.")
-    if count := outcomes[Outcome.UPDATED]:
-        say(f"Already queued: {counted(count, 'file')}, now updated with the new time or priority{when}.")
-    if count := outcomes[Outcome.UNCHANGED]:
-        say(f"Already queued or delivered: {counted(count, 'file')}, unchanged; --force sends them again.")
-
-
-def _fail_on(causes: list[str], what: str) -> None:
-    if causes:
-        raise TradewindError(f"{counted(len(causes), 'file')} {what}: {'; '.join(causes[:5])}")
+            causes = waiting.for_transfers([receipt.id for receipt in result.receipts if receipt.id], show)
+        if causes:
+            raise TradewindError(f"{counted(len(causes), 'file')} not delivered: {'; '.join(causes[:5])}")
 
 
 def discover(
@@ -107,6 +89,7 @@ def discover(
     host: str | None = None,
     dry_run: bool = False,
     mark_seen: bool = False,
+    stop: bool = False,
     json: Json = False,
 ) -> None:
     """Ask for discovery now.
@@ -119,7 +102,11 @@ def discover(
         List each entry with its verdict and reason, and queue nothing.
     mark_seen
         Record what is there now as done, without fetching it.
+    stop
+        Interrupt the discovery that is under way. What it has queued is still retrieved.
     """
+    if dry_run + mark_seen + stop > 1:
+        raise InputError("choose one of --dry-run, --mark-seen and --stop")
     if dry_run:
         with spinner("Listing"):
             entries, warnings = rehearsal.dry_run(actions.feed_named(destination), host)
@@ -134,6 +121,9 @@ def discover(
             sizes = [entry["size"] or 0 for entry in entries if entry["selected"]]
             say(f"Would take {counted(len(sizes), 'file')} ({format_size(sum(sizes))}) of {len(entries):,} listed.")
         warn(warnings)
+    elif stop:
+        actions.stop_discovery(destination, host)
+        print_json({"stopped": True}) if json else say(f"Discovery is stopping for {destination}.")
     elif mark_seen:
         count = rehearsal.mark_seen(actions.feed_named(destination), host)
         print_json({"marked": count}) if json else say(f"Marked {counted(count, 'file')} as seen.")

@@ -1,14 +1,19 @@
 """Printing. File names and servers' words are shown as text, never as markup or terminal codes."""
 
+import getpass
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from rules.names import printable
+
+if TYPE_CHECKING:
+    from tasks.actions import Result
 
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON, for programs.")]
 Destination = Annotated[str, Parameter(help="The Destination's name.")]
@@ -21,6 +26,16 @@ def say(text: str) -> None:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+def report(result: "Result", done: str) -> None:
+    say(done)
+    warn(result.warnings)
+
+
+def system_user() -> str:
+    """The actor of whatever a command changes."""
+    return os.environ.get("SUDO_USER") or getpass.getuser()
 
 
 def print_json(value: object) -> None:

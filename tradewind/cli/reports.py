@@ -9,7 +9,7 @@ from models.feeds import find_feed, find_host, load_feeds
 from models.ledger import reading
 from models.reports import Record
 from rules.errors import HostError, InputError
-from rules.units import counted, format_size
+from rules.units import format_size
 from tradewind.cli.output import Destination, Json, print_json, print_json_list, print_table, say, warn
 
 PAGE = 100
@@ -57,29 +57,11 @@ def _print_detail(detail: Record) -> None:
         say(f"  Problem:       {problem}")
     if detail["hosts"]:
         print()
-        rows = ([h["name"], h["type"], h["priority"], h["url"], _limit(h), _activity(h)] for h in detail["hosts"])
+        rows = (
+            [h["name"], h["type"], h["priority"], h["url"], reports.limit_text(h), reports.activity_text(h)]
+            for h in detail["hosts"]
+        )
         print_table(["host", "type", "priority", "url", "limit", "activity"], rows, ["priority"])
-
-
-def _limit(host: Record) -> str:
-    bound = "none" if host["upper_bound"] is None else str(host["upper_bound"])
-    return (
-        f"{bound} (of {host['max_connections']} shared)" if host["shared"] and host["max_connections"] >= 0 else bound
-    )
-
-
-def _activity(host: Record) -> str:
-    last = host["last_discovery"]
-    parts = {
-        "disabled": not host["enabled"],
-        "selected": host["selected"],
-        f"{host['active']} {'retrieving' if host['type'] == 'acquisition' else 'active'}": host["active"],
-        counted(host["failures"], "failure"): host["failures"],
-        f"down since {host['down_since']}": host["down_since"],
-        "discovering": host["discovering"],
-        f"listed {last['listed']:,} and queued {last['queued']:,} at {last['at']}" if last else "": last,
-    }
-    return ", ".join(text for text, shown in parts.items() if shown)
 
 
 def transfers(destination: Destination, /, *, limit: int | None = None, json: Json = False) -> None:

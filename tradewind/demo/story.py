@@ -47,7 +47,7 @@ def tell(say: Say, *, once: bool) -> None:
         catalogue = catalogue.format(**{name: server.port for name, server in servers.items()})
         (place / "catalogue.yaml").write_text(catalogue)
         actions.set_credentials("login", "demo-login", {"password": password})
-        actions.apply(read_catalogue(catalogue.encode())[0])
+        actions.apply(read_catalogue(catalogue.encode())[0], actor="demo")
         say(f"Discovering {counted(len(feed), 'file')} ({format_size(sum(f.stat().st_size for f in feed))}).")
         actions.discover(DESTINATION)
 

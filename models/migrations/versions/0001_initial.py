@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("id", ID, nullable=False),
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("spec", sa.JSON(), nullable=False),
+        sa.Column("switched_off", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
         sqlite_autoincrement=True,
@@ -91,6 +92,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_table(
+        "alarm",
+        sa.Column("destination_id", ID, nullable=False),
+        sa.Column("expectation", sa.String(), nullable=False),
+        sa.Column("judged_at", sa.Float(), nullable=False),
+        sa.Column("missed_since", sa.Float(), nullable=True),
+        sa.ForeignKeyConstraint(["destination_id"], ["destination.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("destination_id", "expectation"),
+    )
+    op.create_table(
         "association",
         sa.Column("destination_id", ID, nullable=False),
         sa.Column("host_id", ID, nullable=False),
@@ -103,12 +113,28 @@ def upgrade() -> None:
         sa.Column("discovery_requested_at", sa.Float(), nullable=True),
         sa.Column("discovery_run_id", sa.String(), nullable=True),
         sa.Column("discovery_started_at", sa.Float(), nullable=False),
+        sa.Column("discovery_stopped_at", sa.Float(), nullable=False),
         sa.Column("discovery_report", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["destination_id"], ["destination.id"], ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["host_id"], ["host.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("destination_id", "host_id"),
     )
     op.create_index(op.f("ix_association_host_id"), "association", ["host_id"], unique=False)
+    op.create_table(
+        "change",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("destination_id", ID, nullable=False),
+        sa.Column("at", sa.Float(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("host", sa.JSON(), nullable=True),
+        sa.Column("before", sa.JSON(), nullable=False),
+        sa.Column("after", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["destination_id"], ["destination.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_change_destination_id"), "change", ["destination_id"], unique=False)
     op.create_table(
         "datafile",
         sa.Column("id", ID, nullable=False),

@@ -1,0 +1,48 @@
+"""The `control` flow."""
+
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from prefect import State, flow
+from pydantic import Field
+
+from flows import DestinationName, Operator, actor, concluded
+from rules.errors import InputError
+from tasks import actions, artifacts, bulk
+from tasks.flow_run import owning, plain_errors
+
+Action = Annotated[
+    Literal["hold", "release", "stop", "stop now", "flush", "reconfigure", "discover", "stop discovery", "clean"],
+    Field(
+        title="Action",
+        description="`hold` starts no delivery, and `stop` nothing at all; `stop now` also interrupts. `release` undoes"
+        " them. `flush` clears retry waits. `reconfigure` goes back to the primary. `clean` deletes the queue.",
+    ),
+]
+Confirm = Annotated[bool, Field(title="Confirm", description="Needed for `clean`, which can't be undone.")]
+
+
+@flow(flow_run_name="{action} {destination}")
+@plain_errors
+def control(
+    destination: DestinationName, action: Action = "hold", operator: Operator = "", confirm: Confirm = False
+) -> State[Any]:
+    """Holds, stops, releases, flushes, reconfigures or cleans a Destination, or starts or stops its discovery."""
+    if action == "clean" and not confirm:
+        raise InputError("clean deletes every transfer of the Destination; tick Confirm to do that")
+    who = actor(operator)
+    act, outcome = {
+        "hold": (partial(actions.hold, actor=who), "is held"),
+        "release": (partial(actions.release, actor=who), "is active"),
+        "stop": (partial(actions.stop, actor=who), "is stopped"),
+        "stop now": (partial(actions.stop, actor=who, now=True), "is stopped"),
+        "flush": (partial(actions.flush), "is flushed"),
+        "reconfigure": (partial(actions.reconfigure), "is reconfigured"),
+        "discover": (partial(actions.discover), "is being discovered"),
+        "stop discovery": (partial(actions.stop_discovery), "is no longer being discovered"),
+        "clean": (partial(bulk.clean, actor=who), "is cleaned"),
+    }[action]
+    with owning("control"):
+        result = act(destination)
+        artifacts.publish_destination(actions.feed_named(destination))
+    return concluded(result, f"{destination} {outcome}.")

@@ -1,0 +1,43 @@
+"""The `report` flow."""
+
+from typing import Annotated, Any
+
+from prefect import State, flow, get_run_logger, runtime
+from prefect.states import Completed
+from pydantic import Field
+
+from models.feeds import load_feeds
+from models.ledger import reading
+from rules.errors import InputError
+from rules.names import printable
+from rules.units import counted
+from tasks import actions, artifacts, why
+from tasks.flow_run import owning, plain_errors
+
+
+@flow(flow_run_name=lambda: f"report on {runtime.flow_run.parameters.get('destination') or 'all Destinations'}")
+@plain_errors
+def report(
+    destination: Annotated[
+        str | None, Field(title="Destination", description="Leave it empty for the list of all.")
+    ] = None,
+    query: Annotated[str, Field(title="Search", description="Transfers to list, such as `status=FAIL *.grib2`.")] = "",
+    file: Annotated[
+        str, Field(title="Why this file", description="A file's name, to hear what it is waiting for.")
+    ] = "",
+) -> State[Any]:
+    """Writes the Destination list, or one Destination's Hosts, queue and change log, as this run's artifact."""
+    with owning("report"):
+        if not destination:
+            if query or file:
+                raise InputError("choose the Destination to search in")
+            with reading() as db:
+                feeds = load_feeds(db)
+            artifacts.publish_list(feeds)
+            return Completed(message=f"Listed {counted(len(feeds), 'Destination')}; see the artifact.")
+        feed = actions.feed_named(destination)
+        findings = why.about_file(feed, file) if file else why.about_queue(feed)
+        artifacts.publish_destination(feed, query, findings, key="report")
+    for finding in findings:
+        get_run_logger().info("%s", printable(str(finding)))
+    return Completed(message=printable(str(findings[0])))

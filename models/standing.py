@@ -1,0 +1,91 @@
+"""Where a queue and its files stand, for `why`."""
+
+import time
+from typing import NamedTuple, cast
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models.feeds import Feed
+from models.moves import Where
+from models.tables import Transfer, files, transfers
+from rules.statuses import QUEUED, Status
+from rules.units import DAY, MINUTE
+
+RECENT = 10 * MINUTE
+SAMPLE = 5000  # the latest deliveries, from which the rate is taken
+
+
+class Group(NamedTuple):
+    files: int
+    bytes: int
+    first_at: float | None  # when the first of their waits ends
+    error: str | None  # one of theirs
+
+
+def _group(db: Connection, feed: Feed, where: Where) -> Group:
+    query = sa.select(
+        sa.func.count(), sa.func.sum(files.c.size), sa.func.min(transfers.c.waits_until), sa.func.max(transfers.c.error)
+    )
+    count, size, first_at, error = db.execute(
+        query.select_from(transfers.join(files)).where(transfers.c.destination_id == feed.id, where)
+    ).one()
+    return Group(count, int(size or 0), first_at, error)
+
+
+class Backlog(NamedTuple):
+    to_retrieve: Group
+    due: Group  # with those being sent
+    scheduled: Group
+    retrying: Group
+    held: Group
+    failed: Group  # in the last day
+
+
+def backlog(db: Connection, feed: Feed) -> Backlog:
+    now, status = time.time(), transfers.c.status
+    waits = status.in_(QUEUED) & (transfers.c.waits_until > now)
+    due = status.in_([*QUEUED, Status.EXEC]) & (sa.func.coalesce(transfers.c.waits_until, 0) <= now)
+    groups = (
+        status.in_([Status.SCHE, Status.FETC]),
+        due,
+        waits & (transfers.c.scheduled_at > now),
+        waits & (transfers.c.scheduled_at <= now),
+        status == Status.HOLD,
+        (status == Status.FAIL) & (transfers.c.finished_at > now - DAY),
+    )
+    return Backlog(*(_group(db, feed, where) for where in groups))
+
+
+def recent_rate(db: Connection, feed: Feed) -> tuple[float, float] | None:
+    """Files and bytes a second while it was delivering lately; None if it hasn't been."""
+    done = (transfers.c.destination_id == feed.id) & (transfers.c.status == Status.DONE)
+    query = sa.select(*transfers.c["started_at", "finished_at"], files.c.size).join(files)
+    query = query.where(done, transfers.c.finished_at > time.time() - RECENT)
+    rows = db.execute(query.order_by(transfers.c.finished_at.desc()).limit(SAMPLE)).all()
+    busy, until = 0.0, 0.0
+    for row in sorted(rows, key=lambda row: row.started_at):
+        busy += max(0, row.finished_at - max(row.started_at, until))
+        until = max(until, row.finished_at)
+    return (len(rows) / busy, sum(row.size or 0 for row in rows) / busy) if busy else None
+
+
+def find_transfer(db: Connection, feed: Feed, name: str) -> Transfer | None:
+    """The latest transfer with that target; or else with that path at its origin, or that last segment."""
+    latest = sa.select(transfers).where(transfers.c.destination_id == feed.id).order_by(transfers.c.id.desc()).limit(1)
+
+    def ends_so(column: sa.ColumnElement[str]) -> Where:
+        return (column == name) | column.endswith(f"/{name}", autoescape=True)
+
+    loosely = latest.join(files).where(ends_so(transfers.c.target) | ends_so(files.c.original))
+    return cast(
+        Transfer | None, db.execute(latest.where(transfers.c.target == name)).first() or db.execute(loosely).first()
+    )
+
+
+def ahead_of(db: Connection, feed: Feed, transfer: Transfer) -> Group:
+    """The due files that go before this one."""
+    place, its = sa.tuple_(transfers.c.scheduled_at, transfers.c.id), (transfer.scheduled_at, transfer.id)
+    sooner = place > its if feed.spec.options.scheduler.order == "newest" else place < its
+    before = (transfers.c.priority < transfer.priority) | ((transfers.c.priority == transfer.priority) & sooner)
+    return _group(db, feed, transfers.c.status.in_(QUEUED) & transfers.c.waits_until.is_(None) & before)

@@ -1,0 +1,79 @@
+"""What a change to the catalogue puts in each Destination's change log."""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from rules.catalogue.specs import Catalogue, DestinationSpec, HostSpec
+
+Values = dict[str, Any]
+
+
+class Kind(StrEnum):
+    CREATED = "created"
+    SETTINGS = "settings changed"
+    STATUS = "status changed"
+    ALLOCATED = "Host allocated"
+    REMOVED = "Host removed"
+    PRIORITY = "Host priority changed"
+    ENABLED = "Host enabled"
+    DISABLED = "Host disabled"
+    EDITED = "Host settings changed"
+    DELETED = "Host deleted"
+
+    @property
+    def holds_settings(self) -> bool:
+        """Only these can be compared with the Destination's current settings."""
+        return self in (Kind.CREATED, Kind.SETTINGS)
+
+
+class Entry(NamedTuple):
+    destination: str
+    kind: Kind
+    before: Values
+    after: Values
+    host: Values | None = None
+
+
+def settings_of(destination: DestinationSpec) -> Values:
+    """Its Hosts have entries of their own."""
+    return destination.model_dump(mode="json", exclude={"hosts"})
+
+
+def differences(before: Values, after: Values) -> list[Values]:
+    changed = (name for name in before | after if before.get(name) != after.get(name))
+    return [{"field": name, "from": before.get(name), "to": after.get(name)} for name in changed]
+
+
+def entries(before: Catalogue, after: Catalogue, host_ids: Mapping[str, int]) -> Iterator[Entry]:
+    """A change to a shared Host goes in the log of every Destination that has it."""
+    for name, new in after.destinations.items():
+        old = before.destinations.get(name)
+        if old is None:
+            yield Entry(name, Kind.CREATED, settings_of(DestinationSpec()), settings_of(new))
+        elif old is not new and settings_of(old) != settings_of(new):
+            yield Entry(name, Kind.SETTINGS, settings_of(old), settings_of(new))
+        had = old.hosts if old else {}
+        for host, priority in (had | new.hosts).items():
+            spec = after.hosts.get(host) or before.hosts[host]
+            snapshot = {"id": host_ids[host], "name": host, "address": spec.address.server, "priority": priority}
+            for kind, was, now in _host_changes(
+                had.get(host), new.hosts.get(host), before.hosts.get(host), after.hosts.get(host)
+            ):
+                yield Entry(name, kind, was, now, snapshot)
+
+
+def _host_changes(
+    had: int | None, has: int | None, old: HostSpec | None, new: HostSpec | None
+) -> Iterator[tuple[Kind, Values, Values]]:
+    if had != has:
+        gone = Kind.DELETED if new is None else Kind.REMOVED
+        kind = Kind.ALLOCATED if had is None else gone if has is None else Kind.PRIORITY
+        yield kind, {"priority": had}, {"priority": has}
+    if had is None or old is None or new is None or old is new:
+        return
+    if old.enabled != new.enabled:
+        yield Kind.ENABLED if new.enabled else Kind.DISABLED, {"enabled": old.enabled}, {"enabled": new.enabled}
+    was, now = (spec.model_dump(mode="json", exclude={"enabled"}) for spec in (old, new))
+    if changed := [name for name in now if was[name] != now[name]]:
+        yield Kind.EDITED, {name: was[name] for name in changed}, {name: now[name] for name in changed}

@@ -1,0 +1,237 @@
+"""In plain words: what a queue or a file is waiting for, and what to do about it."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from deployments import api
+from deployments.objects import POOL
+from models import alarms, slots, standing
+from models.feeds import Feed, FeedHost, destination_row, lines
+from models.ledger import reading
+from models.runs import working_runs
+from models.standing import Group
+from models.tables import Transfer
+from rules.errors import HostError, InputError, UnavailableError
+from rules.failover import Selection
+from rules.limits import Pool, line_tag, upper_bound
+from rules.statuses import State, Status
+from rules.units import counted, format_duration, format_size, format_time
+from rules.verdicts import Verdict
+from tasks import rehearsal
+from tasks.agenda import JOBS
+
+
+class Finding(NamedTuple):
+    what: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.what}. {self.advice}." if self.advice else f"{self.what}."
+
+
+def _command(*words: object) -> str:
+    return f"`{shlex.join(['tradewind', *map(str, words)])}`"
+
+
+def about_queue(feed: Feed) -> list[Finding]:
+    with reading() as db:
+        backlog = standing.backlog(db, feed)
+        found = [Finding(f"{text[0].upper()}{text[1:]}", "Look at its source") for text in alarms.missed(db, feed)]
+    if feed.sources:
+        found += _obstacles(feed, Pool.RETRIEVAL, busy=bool(backlog.to_retrieve.files))
+    found += _obstacles(feed, Pool.DISSEMINATION, busy=bool(backlog.due.files))
+    to_retrieve, due, scheduled, retrying, held, failed = backlog
+    if to_retrieve.files:
+        found.append(Finding(f"To retrieve: {_amount(to_retrieve)}"))
+    if due.files:
+        found.append(Finding(f"Due: {_amount(due)}{_time_needed(feed, due)}"))
+    if retrying.files:
+        until = f"the first until {format_time(retrying.first_at or 0)} ({retrying.error})"
+        found.append(
+            Finding(f"Put off: {_amount(retrying)}, {until}", f"{_command('flush', feed.name)} tries them now")
+        )
+    if scheduled.files:
+        found.append(Finding(f"For later: {_amount(scheduled)}, the first at {format_time(scheduled.first_at or 0)}"))
+    if held.files and feed.disseminates:
+        advice = f"{_command('requeue', feed.name, 'status=HOLD')} releases them"
+        found.append(Finding(f"On standby: {_amount(held)}", advice))
+    if failed.files:
+        advice = f"{_command('transfers', feed.name, 'status=FAIL')} lists them"
+        found.append(Finding(f"Failed in the last day: {_amount(failed)} ({failed.error})", advice))
+    return list(dict.fromkeys(found)) or [Finding(f"Nothing of {feed.name} is waiting")]
+
+
+def about_file(feed: Feed, name: str) -> list[Finding]:
+    with reading() as db:
+        transfer = standing.find_transfer(db, feed, name)
+    return list(about_transfer(feed, transfer) if transfer else _about_unqueued(feed, name))
+
+
+def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
+    it, this = f"{transfer.target} (transfer {transfer.id})", f"id={transfer.id}"
+    host = feed.hosts[transfer.host_id].name if transfer.host_id in feed.hosts else "its Host"
+    since, ended = format_time(transfer.started_at or 0), format_time(transfer.finished_at or 0)
+    match transfer.status:
+        case Status.DONE:
+            yield Finding(f"{it} was delivered to {host} at {ended}, as {transfer.delivered or transfer.target}")
+        case Status.FAIL | Status.STOP:
+            verb = "failed" if transfer.status == Status.FAIL else "was stopped"
+            yield Finding(
+                f"{it} {verb} at {ended}: {transfer.error}", f"{_command('requeue', feed.name, this)} tries it again"
+            )
+        case Status.EXEC:
+            yield Finding(f"{it} is being sent to {host}, since {since}")
+        case Status.FETC:
+            yield Finding(f"{it} is being retrieved from {host}, since {since}")
+        case Status.SCHE:
+            yield Finding(f"{it} has been discovered, and waits to be retrieved")
+            yield from _obstacles(feed, Pool.RETRIEVAL, busy=True)
+        case Status.HOLD if feed.disseminates:
+            yield Finding(f"{it} is on standby", f"{_command('requeue', feed.name, this)} releases it")
+        case Status.HOLD:
+            yield Finding(f"{it} is stored")
+            yield from _obstacles(feed, Pool.DISSEMINATION, busy=False)
+        case _ if transfer.scheduled_at > time.time():
+            advice = f"{_command('reschedule', feed.name, 'now', this)} sends it sooner"
+            yield Finding(f"{it} is scheduled for {format_time(transfer.scheduled_at)}", advice)
+        case _ if (transfer.waits_until or 0) > time.time():
+            what = f"{it} is put off until {format_time(transfer.waits_until or 0)}, after {transfer.error}"
+            yield Finding(what, f"Mend that, and {_command('flush', feed.name)} tries it now")
+        case _:
+            with reading() as db:
+                ahead = standing.ahead_of(db, feed, transfer)
+            if ahead.files:
+                advice = f"{_command('prioritize', feed.name, 0, this)} moves it up"
+                yield Finding(f"{it} is queued behind {_amount(ahead)}{_time_needed(feed, ahead)}", advice)
+            else:
+                yield Finding(f"{it} is next")
+            yield from _obstacles(feed, Pool.DISSEMINATION, busy=True)
+
+
+def _about_unqueued(feed: Feed, name: str) -> Iterator[Finding]:
+    """Discovery doesn't record what it skips, so this lists the Hosts afresh."""
+    yield Finding(f"{feed.name} has no transfer of {name}")
+    for host in (host for host in feed.hosts.values() if host.pool is Pool.RETRIEVAL):
+        try:
+            entries, notes = rehearsal.dry_run(feed, host.name)
+        except (HostError, InputError) as error:
+            yield Finding(f"It can't be looked for: {error}", f"{_command('probe', host.name)} tests that Host")
+            continue
+        listed = [
+            each for each in entries if name in (each["path"], each["target"]) or each["path"].endswith(f"/{name}")
+        ]
+        if not listed:
+            yield Finding(
+                "; ".join([f"It is not among the {len(entries):,} entries that {host.name} lists", *notes[:3]])
+            )
+        for entry in listed[:5]:
+            yield from _about_listed(feed, host, entry["path"], entry["reason"], selected=entry["selected"])
+
+
+def _about_listed(feed: Feed, host: FeedHost, path: str, reason: str, *, selected: bool) -> Iterator[Finding]:
+    it = f"{host.name} lists {path}"
+    if reason == Verdict.KNOWN:
+        yield Finding(f"{it}, which was marked as seen, or was taken long ago, or repeats bytes that were already sent")
+    elif not selected:
+        yield Finding(
+            f"{it}, and discovery skips it: {reason}", "If it is wanted, change that Host's Directory or Properties"
+        )
+    elif host.id not in feed.sources:
+        yield Finding(f"{it}, but is not in use", "Enable the Host, and the Destination's `acquisition`")
+    else:
+        yield Finding(
+            f"{it}, and the next discovery takes it ({reason})", f"{_command('discover', feed.name)} starts one now"
+        )
+        yield from _obstacles(feed, Pool.RETRIEVAL, busy=False)
+
+
+def _amount(group: Group) -> str:
+    return f"{counted(group.files, 'file')} ({format_size(group.bytes)})"
+
+
+def _time_needed(feed: Feed, group: Group) -> str:
+    with reading() as db:
+        rate = standing.recent_rate(db, feed)
+    if rate is None:
+        return "; nothing has been delivered lately to tell the time from"
+    seconds = max(group.files / rate[0], group.bytes / rate[1] if rate[1] else 0, 1)
+    rounded = round(seconds) if seconds < 600 else round(seconds / 60) * 60
+    return f", about {format_duration(rounded)} at the recent {rate[0]:,.1f} files and {format_size(rate[1])} a second"
+
+
+def _obstacles(feed: Feed, pool: Pool, *, busy: bool) -> Iterator[Finding]:
+    """What keeps lanes from working. `busy` says that there are files for them."""
+    with reading() as db:
+        row, states = destination_row(db, feed.id), lines(db, feed.id)
+        attended = bool(working_runs(db, feed.id, JOBS[pool]))
+    if not feed.spec.enabled:
+        yield Finding(f"{feed.name} is disabled", "Set `enabled: true` in the catalogue")
+        return
+    if not feed.may_start(pool, row.state):
+        cause = f", because {row.state_reason}" if row.state == State.HELD and row.state_reason else ""
+        yield Finding(f"{feed.name} is {row.state}{cause}", f"{_command('release', feed.name)} makes it active")
+        return
+    selection, blocked = Selection(**row.selection), False
+    if pool is Pool.RETRIEVAL:
+        hosts = list(feed.sources.values())
+        if blocked := bool(row.full_since):
+            yield Finding(
+                f"The store has no room for {feed.name}, so retrieval is paused",
+                "Free disk space, raise `max_stored`, or let deliveries catch up",
+            )
+    elif not feed.disseminates:
+        yield Finding(f"{feed.name} has no Dissemination Host, so its files rest in HOLD")
+        return
+    elif not feed.recipients:
+        yield Finding(f"Every Dissemination Host of {feed.name} is disabled", "`tradewind enable HOST` brings one back")
+        return
+    else:
+        hosts = [feed.hosts[selection.host(feed.recipients)]]
+        if (primary := next(iter(feed.recipients))) != hosts[0].id:
+            cause = f"{feed.hosts[primary].name} failed ({states[primary].error})"
+            what = f"Deliveries go to the fallback {hosts[0].name}, since {cause}"
+            yield Finding(what, f"{_command('reconfigure', feed.name)} goes back now")
+        if blocked := bool(opens := feed.opens_at()):
+            yield Finding(f"Its scheduler.activeTimeRange lets no delivery start until {format_time(opens)}")
+    for host in hosts:
+        line = states[host.id]
+        for problem in (line.discovery_report or {}).get("problems", [])[:3] if not line.error else ():
+            yield Finding(f"The last discovery on {host.name} had a problem: {problem}")
+        if line.error:
+            blocked, retry_at = True, selection.paused_until if pool is Pool.DISSEMINATION else line.retry_at
+            retry = f", and is tried again at {format_time(retry_at)}" if retry_at > time.time() else ""
+            advice = f"{_command('probe', host.name)} tests it, and {_command('flush', feed.name)} tries it now"
+            yield Finding(f"{host.name} is failing ({line.error}){retry}", advice)
+        elif upper_bound(feed.limits(host)) == 0:
+            blocked = True
+            yield Finding(f"A connection limit of 0 lets nothing start on {host.name}", "Raise `max_connections`")
+        elif busy:
+            yield from _full_limits(feed, host)
+    if busy and not blocked and not attended:
+        yield _no_run()
+
+
+def _full_limits(feed: Feed, host: FeedHost) -> Iterator[Finding]:
+    with reading() as db:
+        held = [seat for seat in slots.seats(db) if seat.granted_at is not None]
+    ours = sum(seat.line == line_tag(feed.name, host.name) for seat in held)
+    for tag, limit in feed.limits(host).items():
+        if 0 < limit <= sum(tag in seat.limits for seat in held):
+            others = f", {limit - ours} of them by other Destinations or Hosts" if ours < limit else ""
+            yield Finding(f"All {limit} slots of the limit {tag} are in use{others}", "Raise it to go faster")
+            return
+
+
+def _no_run() -> Finding:
+    what = "No run is working on it"
+    try:
+        pool = api.call("GET", f"/work_pools/{POOL}", allow=[404], timeout=3).json()
+    except UnavailableError as error:
+        return Finding(f"{what}: {error}".removesuffix("?"))
+    if pool.get("is_paused"):
+        return Finding(f"{what}, because the work pool {POOL} is paused", "Resume it in Prefect")
+    if pool.get("status") != "READY":
+        return Finding(f"{what}, because no Mover is taking runs", "Start `tradewind up`")
+    return Finding(f"{what} yet; one starts within a minute", "If none does, see the Mover's log in the home's logs/")
