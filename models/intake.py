@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from models.events import Event, give
 from models.feeds import Feed, current
 from models.ledger import insert_all
-from models.moves import KEPT_FOR, SUPERSEDED, forget, move, purge_time, write_history
+from models.moves import KEPT_FOR, SUPERSEDED, forget, move, purge_time, supersede, write_history
 from models.network import Network
 from models.tables import LATEST, SELECTED, Destination, Transfer, destinations, files, history, transfers
 from rules.aliases import Routing
@@ -245,10 +245,7 @@ class _Intake:
     def _write(self) -> None:
         db = self._db
         if self._overtaken:
-            overtaken = transfers.c.id.in_(self._overtaken)
-            db.execute(transfers.update().where(overtaken).values(latest=False))
-            # One that is being delivered may finish; the newer waits for it.
-            move(db, overtaken & (transfers.c.status != Status.EXEC), Status.STOP, SUPERSEDED, error=SUPERSEDED)
+            supersede(db, transfers.c.id.in_(self._overtaken))
         for entry in self._entries:
             self._receipts[entry.arrival].copy_used |= entry.columns["keeps_file"]
         file_ids = self._write_files()

@@ -7,6 +7,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from models.portable import among
 from models.tables import SELECTED, Transfer, files, history, litter, transfers
 from rules.statuses import FINISHED, QUEUED, REACHED_FROM, RUNNING, Status
 from rules.units import DAY
@@ -28,6 +29,25 @@ def move(
 
     One guarded statement: of two processes that race, one gets the rows. Returns them as they now are.
     """
+    moved = cast(list[Transfer], db.execute(_moving(where, to, values).returning(transfers)).all())
+    write_history(db, moved, note)
+    return moved
+
+
+def move_all(db: Connection, where: Where, to: Status, note: str, **values: Any) -> Sequence[int]:
+    """`move` for thousands at a time, which is several times faster for returning only their ids."""
+    ids: Sequence[int] = db.scalars(_moving(where, to, values).returning(transfers.c.id)).all()
+    note_all(db, ids, note)
+    return ids
+
+
+def note_all(db: Connection, ids: Sequence[int], note: str) -> None:
+    entries = sa.select(*transfers.c["id", "status"], sa.literal(time.time()), sa.literal(note, history.c.note.type))
+    columns = ["transfer_id", "status", "at", "note"]
+    db.execute(history.insert().from_select(columns, entries.where(among(transfers.c.id, ids))))
+
+
+def _moving(where: Where, to: Status, values: dict[str, Any]) -> sa.Update:
     implied: dict[str, Any] = {"status": to, "finished_at": None, "purge_at": None}
     if to not in RUNNING:
         implied["run_id"] = None
@@ -35,10 +55,7 @@ def move(
         implied["waits_until"] = None
     if to in FINISHED:
         implied |= {"finished_at": time.time(), "purge_at": purge_time(), "via": SELECTED}
-    statement = transfers.update().where(where, transfers.c.status.in_(REACHED_FROM[to]))
-    moved = cast(list[Transfer], db.execute(statement.values(implied | values).returning(transfers)).all())
-    write_history(db, moved, note)
-    return moved
+    return transfers.update().where(where, transfers.c.status.in_(REACHED_FROM[to])).values(implied | values)
 
 
 def write_history(db: Connection, rows: Sequence[Transfer], note: str | Callable[[Transfer], str]) -> None:
@@ -55,6 +72,12 @@ def requeue(db: Connection, where: Where, to: Status, note: str, **values: Any) 
     if to is not Status.WAIT:  # WAIT is for a file that was claimed and never tried
         values["requeues"] = transfers.c.requeues + 1
     return move(db, where, to, note, **values)
+
+
+def supersede(db: Connection, where: Where, reason: str = SUPERSEDED) -> None:
+    """Those versions no longer count. One that is being delivered may finish; its successor waits for it."""
+    db.execute(transfers.update().where(where).values(latest=False))
+    move(db, where & transfers.c.status.not_in([Status.EXEC, Status.FAIL]), Status.STOP, reason, error=reason)
 
 
 def leave_litter(db: Connection, where: Where) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,11 +11,9 @@ from sqlalchemy import Connection
 from models import slots
 from models.feeds import Feed, FeedHost, destination_row, lines
 from models.ledger import batches
-from models.moves import Where
-from models.tables import SELECTED, Association, Destination, files, history, hosts, transfers
+from models.tables import Association, Destination, transfers
 from rules.failover import Selection
 from rules.limits import line_tag, upper_bound
-from rules.metadata import timeline_label
 from rules.statuses import FINISHED, QUEUED, UNDELIVERED, Status
 from rules.units import counted, format_time
 
@@ -131,57 +129,6 @@ def outstanding(db: Connection, feed: Feed) -> list[str]:
         if count := db.scalar(query.where(due)):
             found.append(f"{counted(count, 'file')} {stage}")
     return found
-
-
-def transfer_records(db: Connection, feed: Feed, where: Where, limit: int | None = None) -> Iterator[Record]:
-    """The matching transfers in order of arrival; with a limit, the latest."""
-    query = (
-        sa.select(transfers, *files.c["size", "checksum", "original", "labels"], hosts.c.name.label("host"))
-        .select_from(transfers.join(files).outerjoin(hosts, hosts.c.id == transfers.c.host_id))
-        .where(transfers.c.destination_id == feed.id, where)
-    )
-    if limit:
-        query = query.where(
-            transfers.c.id.in_(
-                query.with_only_columns(transfers.c.id).order_by(transfers.c.id.desc()).limit(limit).correlate(None)
-            )
-        )
-    blocked = _host_errors(db, feed)
-    for row in db.execute(query.order_by(transfers.c.id).execution_options(yield_per=1000)):
-        waiting = row.status in (*QUEUED, Status.SCHE)
-        yield {
-            "id": row.id,
-            "target": row.target,
-            "status": row.status,
-            "host": row.host,
-            "size": row.size,
-            "priority": row.priority,
-            "tries": row.requeues + 1,
-            "delivered": (row.delivered or row.target) if row.status == Status.DONE else None,
-            "error": row.error or (blocked.get(row.via) if waiting else None),
-            "source": row.original,
-            "checksum": row.checksum,
-            "metadata": (metadata := feed.spec.metadata | row.labels),
-            "label": timeline_label(metadata),
-            "scheduled": _time(row.scheduled_at),
-            "next_try": _time(row.waits_until),
-            "expires": _time(row.expires_at),
-            "finished": _time(row.finished_at),
-        }
-
-
-def _host_errors(db: Connection, feed: Feed) -> dict[int, str]:
-    """By `via`: a file that waits for a failing Host has no error of its own, and shows the Host's."""
-    errors = {id: f"{feed.hosts[id].name}: {line.error}" for id, line in lines(db, feed.id).items() if line.error}
-    if feed.recipients:
-        selected = Selection(**destination_row(db, feed.id).selection).host(feed.recipients)
-        errors |= {SELECTED: errors[selected]} if selected in errors else {}
-    return errors
-
-
-def history_of(db: Connection, transfer_id: int) -> list[Record]:
-    rows = db.execute(sa.select(history).where(history.c.transfer_id == transfer_id).order_by(history.c.id))
-    return [{"at": _time(row.at), "status": row.status, "note": row.note} for row in rows]
 
 
 def unfinished(db: Connection, ids: Sequence[int]) -> list[int]:

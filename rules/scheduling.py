@@ -113,13 +113,18 @@ def queue_terms(request: Request, destination: str, properties: DestinationPrope
         standby=standby if scheduler.standby is None else scheduler.standby == "yes",
         metadata={**defaults, **request.metadata},
     )
-    if not 0 <= terms.priority <= 99:
-        raise InputError(f"the priority must be from 0 to 99, not {terms.priority}")
+    check_priority(terms.priority)
     if terms.delay < 0 or (terms.lifetime is not None and terms.lifetime <= 0):
         raise InputError("a delay can't be negative, and a lifetime must be more than 0")
     if product_step(terms.metadata) is None:
         raise InputError("the step in the metadata must be a whole number")
     return terms.timed_by(scheduler)
+
+
+def check_priority(priority: int) -> int:
+    if not 0 <= priority <= 99:
+        raise InputError(f"the priority must be from 0 to 99, not {priority}")
+    return priority
 
 
 def _forced(scheduler: SchedulerOptions, facts: FileFacts) -> SchedulerOptions:

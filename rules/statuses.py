@@ -30,16 +30,16 @@ RUNNING = (Status.FETC, Status.EXEC)
 FINISHED = (Status.DONE, Status.STOP, Status.FAIL)
 UNDELIVERED = tuple(status for status in Status if status not in FINISHED)
 
-# For each status, those that a transfer may reach it from.
+# For each status, those that a transfer may reach it from. It takes an operator to leave DONE or STOP.
 REACHED_FROM: dict[Status, tuple[Status, ...]] = {
-    Status.SCHE: (Status.INIT, Status.FETC, Status.FAIL),
+    Status.SCHE: (Status.INIT, Status.FETC, Status.FAIL, Status.STOP),
     Status.FETC: (Status.SCHE,),
-    Status.HOLD: (Status.INIT, Status.FETC, *QUEUED),
+    Status.HOLD: (Status.INIT, Status.FETC, Status.HOLD, *QUEUED, *FINISHED),
     Status.WAIT: (Status.INIT, Status.FETC, Status.HOLD, Status.EXEC),
     Status.EXEC: QUEUED,
-    Status.RETR: (Status.EXEC,),
+    Status.RETR: (Status.EXEC, *FINISHED),
     Status.INTR: (Status.EXEC,),
     Status.DONE: (Status.EXEC,),
-    Status.STOP: UNDELIVERED,
+    Status.STOP: (*UNDELIVERED, Status.FAIL),
     Status.FAIL: UNDELIVERED,
 }

@@ -4,32 +4,24 @@ from contextlib import ExitStack
 from itertools import count
 
 import pytest
-import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from models import litter, retention, runs, store
 from models.ledger import reading, writing
 from models.moves import move
-from models.tables import outbox, transfers
+from models.tables import transfers
 from rules.errors import InterruptError
 from rules.statuses import Status
 from tasks.owner import Owner
 from tests.ledger.conftest import OUT
 from tests.ledger.lane import Lane
+from tests.ledger.steps import events, skip_ahead
 
 STEPS = st.one_of(
     st.tuples(st.just("submit"), st.sampled_from("abc"), st.sampled_from([0, 50, 99])),
     st.tuples(st.sampled_from(["claim", "deliver", "interrupt", "crash"]), st.integers(0, 3), st.none()),
 )
-
-
-def events():
-    with reading() as db:
-        return [
-            event["event"].removeprefix("tradewind.")
-            for event in db.scalars(sa.select(outbox.c.event).order_by(outbox.c.id))
-        ]
 
 
 def test_whatever_happens_each_target_ends_with_its_newest_version(tw, write):
@@ -122,8 +114,8 @@ def test_an_owner_that_wakes_late_can_record_nothing_and_its_temporary_file_goes
     assert tw.statuses("D") == ["INTR"]
     with Owner("test") as owner:
         [again] = Lane(owner).claim()
-    assert list(again.litter.values()) == [parcel.temporary]
-    assert again.temporary != parcel.temporary
+    assert list(again.litter.values()) == [parcel.outgoing.temporary]
+    assert again.outgoing.temporary != parcel.outgoing.temporary
     with reading() as db:
         assert len(litter.on_host(db, lane.duty.host.id)) == 2
 
@@ -133,10 +125,6 @@ def test_an_illegal_move_moves_nothing(tw, write):
     with writing() as db:
         assert move(db, transfers.c.target == "a", Status.DONE, "skipping the delivery") == []
     assert tw.statuses("D") == ["WAIT"]
-
-
-def skip_ahead(monkeypatch, seconds):
-    monkeypatch.setattr(time, "time", lambda real=time.time: real() + seconds)
 
 
 def test_a_file_with_a_lifetime_is_warned_of_and_then_fails(tw, write, monkeypatch):

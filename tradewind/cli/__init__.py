@@ -13,7 +13,8 @@ _GROUPS = {
     "Running": {"service": ["up", "demo", "env"]},
     "Configuring": {"catalogue": ["apply", "export", "preview", "trust"], "credentials": ["credentials"]},
     "Moving files": {"files": ["submit", "discover", "wait"], "control": ["hold", "stop", "release"]},
-    "Looking": {"reports": ["status", "transfers", "history", "probe"]},
+    "Changing the queue": {"bulk": ["requeue", "cancel", "prioritize", "reschedule", "extend", "clean"]},
+    "Looking": {"reports": ["status", "probe"], "transfers": ["transfers", "timeline", "history"]},
 }
 
 app = App(

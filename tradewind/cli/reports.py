@@ -2,17 +2,13 @@
 
 from dataclasses import asdict
 
-import sqlalchemy as sa
-
 from models import reports
 from models.feeds import find_feed, find_host, load_feeds
 from models.ledger import reading
 from models.reports import Record
-from rules.errors import HostError, InputError
+from rules.errors import HostError
 from rules.units import counted, format_size
-from tradewind.cli.output import Destination, Json, print_json, print_json_list, print_table, say, warn
-
-PAGE = 100
+from tradewind.cli.output import Json, print_json, print_json_list, print_table, say
 
 
 def status(destination: str | None = None, /, *, monitored: bool = False, json: Json = False) -> None:
@@ -80,44 +76,6 @@ def _activity(host: Record) -> str:
         f"listed {last['listed']:,} and queued {last['queued']:,} at {last['at']}" if last else "": last,
     }
     return ", ".join(text for text, shown in parts.items() if shown)
-
-
-def transfers(destination: Destination, /, *, limit: int | None = None, json: Json = False) -> None:
-    """Show a Destination's transfers, in order of arrival.
-
-    Parameters
-    ----------
-    limit
-        Show only the latest so many; 0 shows all. By default 100, or all with `--json`.
-    """
-    if limit is not None and limit < 0:
-        raise InputError("--limit can't be negative")
-    with reading() as db:
-        feed = find_feed(db, destination)
-        if json:
-            print_json_list(reports.transfer_records(db, feed, sa.true(), limit))
-            return
-        records = list(reports.transfer_records(db, feed, sa.true(), PAGE if limit is None else limit))
-    columns = ["id", "target", "status", "host", "size", "priority", "scheduled", "error"]
-    rows = ([r[name] if name != "error" else r[name] or "" for name in columns] for r in records)
-    print_table(columns, rows, ["id", "size", "priority"])
-    if limit is None and len(records) == PAGE:
-        warn([f"these are the latest {PAGE}; --limit 0 shows all"])
-
-
-def history(transfer: int, /, *, json: Json = False) -> None:
-    """Show everything that has happened to one transfer.
-
-    Parameters
-    ----------
-    transfer
-        Its id, as `transfers` shows it.
-    """
-    with reading() as db:
-        records = reports.history_of(db, transfer)
-    if not records:
-        raise InputError(f"there is no transfer {transfer}")
-    print_json_list(records) if json else print_table(["at", "status", "note"], (list(r.values()) for r in records))
 
 
 def probe(host: str, /, *, write: bool = False, json: Json = False) -> None:

@@ -1,0 +1,244 @@
+"""Operators' actions on many transfers at once.
+
+Each works through the transfers that matched when it began, a batch to a transaction, while lanes carry on.
+`actor` names who asked, for the history. A dry run gives the same counts and changes nothing.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from models import edits, retention, runs
+from models.edits import Edit, Skip, targets_of, these
+from models.events import NAMED_FILES, Event, give
+from models.feeds import Feed, current, destination_row, find_feed, update_destination
+from models.ledger import BATCH, batches, reading, writing
+from models.moves import forget
+from models.requeuing import Requeue
+from models.search import Search
+from models.tables import transfers
+from rules.errors import InputError
+from rules.scheduling import check_priority
+from rules.search import Query, parse_moment, parse_query
+from rules.statuses import FINISHED, RUNNING
+from rules.units import counted, parse_period
+from tasks.actions import Result
+from tasks.agenda import wake_waiting
+
+EDITS = 2500  # transfers to a transaction
+INTERRUPTED_WITHIN = 30.0  # seconds that `clean` waits for lanes to let go
+
+Progress = Callable[[int, int], object]  # is given how many transfers have been seen to, and of how many
+
+
+@dataclass
+class Changed(Result):
+    """`matched` is `changed` plus all that are `skipped`."""
+
+    matched: int = 0
+    changed: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)  # by reason
+    targets: list[str] = field(default_factory=list)  # of the first few that were changed
+    dry_run: bool = False
+    scheduled_at: float | None = None  # the time that `reschedule` understood
+
+    def add(self, ids: Sequence[int], sample: list[str]) -> None:
+        self.changed += len(ids)
+        self.targets += sample[: NAMED_FILES - len(self.targets)]
+
+
+def _unseen(done: int, total: int) -> None:
+    pass
+
+
+def requeue(
+    destination: str,
+    query: str | Query,
+    *,
+    actor: str,
+    force: bool = False,
+    dry_run: bool = False,
+    progress: Progress = _unseen,
+) -> Changed:
+    """Send finished transfers again, and release standby ones. `force` sends a superseded version too."""
+    ended = f"superseded by a version that {actor} requeued"
+    result, superseded = _edit(destination, query, Requeue(actor, force=force), dry_run, progress, ended)
+    if superseded.changed:
+        versions = counted(superseded.changed, "undelivered version")
+        result.warnings.append(f"this supersedes {versions} of the same targets: {', '.join(superseded.targets)}")
+    return result
+
+
+def cancel(
+    destination: str, query: str | Query, *, actor: str, dry_run: bool = False, progress: Progress = _unseen
+) -> Changed:
+    """End transfers as STOP, unless they are delivered or running."""
+    return _edit(destination, query, edits.Cancel(actor), dry_run, progress, f"cancelled by {actor}")[0]
+
+
+def prioritize(
+    destination: str,
+    priority: int,
+    query: str | Query,
+    *,
+    actor: str,
+    dry_run: bool = False,
+    progress: Progress = _unseen,
+) -> Changed:
+    return _edit(destination, query, edits.Prioritize(actor, check_priority(priority)), dry_run, progress)[0]
+
+
+def reschedule(
+    destination: str, when: str, query: str | Query, *, actor: str, dry_run: bool = False, progress: Progress = _unseen
+) -> Changed:
+    """`when` is a time, `now`, or a duration from now. This is the one action that moves an embargo."""
+    at = parse_moment(when, time.time(), unsigned="+")
+    result = _edit(destination, query, edits.Reschedule(actor, at), dry_run, progress)[0]
+    result.scheduled_at = at
+    return result
+
+
+def extend(
+    destination: str,
+    duration: str,
+    query: str | Query,
+    *,
+    actor: str,
+    dry_run: bool = False,
+    progress: Progress = _unseen,
+) -> Changed:
+    """Add a duration to lifetimes, and to the time for which finished files are kept."""
+    if not (seconds := parse_period(duration)):
+        raise InputError("extend by more than 0, such as 6h")
+    return _edit(destination, query, edits.Extend(actor, seconds), dry_run, progress)[0]
+
+
+def _definite(query: str | Query) -> Query:
+    """An empty variable in a script must not come to mean every transfer."""
+    query = parse_query(query) if isinstance(query, str) else query
+    if query.blank:
+        raise InputError(f"{query.blank[0]} has no value; write {query.blank[0]}=* if any will do")
+    if not query.conditions:
+        raise InputError("say which transfers, as in status=FAIL; '*' means all of them")
+    return query
+
+
+def _edit(
+    destination: str, query: str | Query, edit: Edit, dry_run: bool, progress: Progress, why_ended: str = ""
+) -> tuple[Changed, Changed]:
+    """Returns the result, and the transfers that it stopped short of delivery."""
+    query = _definite(query)
+    with reading() as db:
+        feed = find_feed(db, destination)
+        search = Search(db, feed)
+        where = search.where(query)
+        ids = sorted(db.scalars(sa.select(transfers.c.id).where(search.mine, where)))
+        edit.survey(db, search.mine & where)
+    result, skips = Changed(matched=len(ids), dry_run=dry_run), set(Skip)
+    with _reporting(feed, result, why_ended, edit.actor) as ended:
+        for batch in _in_turns(ids, EDITS, progress, pause=not dry_run):
+            with reading() if dry_run else writing() as db:
+                feed = current(db, feed, destination_row(db, feed.id, lock=not dry_run))
+                if not dry_run:
+                    edit.lock(db, batch)
+                verdicts = {verdict: its for verdict, its in edit.judge(db, feed, batch, where).items() if its}
+                chosen = {verdict: its for verdict, its in verdicts.items() if verdict not in skips}
+                changing = sorted(id for its in chosen.values() for id in its)
+                ending = edit.ending(db, chosen) if chosen else []
+                samples = targets_of(db, changing), targets_of(db, ending)
+                if chosen and not dry_run:
+                    edit.apply(db, feed, chosen)
+            result.add(changing, samples[0])
+            ended.add(ending, samples[1])
+            result.skipped += Counter({verdict: len(its) for verdict, its in verdicts.items() if verdict in skips})
+            result.skipped += Counter({Skip.CHANGED.value: len(batch) - sum(map(len, verdicts.values()))})
+    return result, ended
+
+
+def clean(
+    destination: str,
+    *,
+    actor: str,
+    dry_run: bool = False,
+    progress: Progress = _unseen,
+    patience: float = INTERRUPTED_WITHIN,
+) -> Changed:
+    """Delete every transfer with its history, and the copies that nothing else keeps.
+
+    What runs is interrupted, and deleted once its lane has let go. Discovery still knows what it has taken.
+    """
+    with reading() as db:
+        feed = find_feed(db, destination)
+        mine = sa.select(transfers.c.id).where(transfers.c.destination_id == feed.id)
+        # The queue goes first, in its own order, so that lanes find nothing more to start.
+        order = transfers.c.status.in_(FINISHED), *transfers.c["priority", "scheduled_at", "id"]
+        ids = list(db.scalars(mine.order_by(*order)))
+        if dry_run:
+            return Changed(matched=len(ids), changed=len(ids), targets=targets_of(db, ids), dry_run=True)
+    result = Changed(matched=len(ids))
+    with _reporting(feed, result, f"deleted undelivered by {actor}", actor) as ended:
+        running: list[int] = []
+        for batch in _in_turns(ids, BATCH, progress, pause=True):
+            running = _delete(feed, running + batch, result, ended)
+        deadline = time.monotonic() + patience
+        while running and time.monotonic() < deadline:
+            time.sleep(0.05)
+            runs.reclaim(feed.id)
+            running = _delete(feed, running, result, ended)
+        result.skipped += Counter({Skip.NOT_INTERRUPTED.value: len(running)})
+        result.changed = result.matched - len(running)  # some may have gone by themselves
+    return result
+
+
+def _delete(feed: Feed, ids: list[int], result: Changed, ended: Changed) -> list[int]:
+    """Returns those that are running, which it interrupts instead."""
+    with writing() as db:
+        destination_row(db, feed.id, lock=True)
+        rows = db.execute(sa.select(*transfers.c["id", "status"]).where(these(ids))).all()
+        if running := [id for id, status in rows if status in RUNNING]:
+            update_destination(db, feed.id, interrupted_at=time.time())
+        idle = [id for id, status in rows if status not in RUNNING]
+        undelivered = [id for id, status in rows if status not in (*RUNNING, *FINISHED)]
+        samples = targets_of(db, idle), targets_of(db, undelivered)
+        copies = retention.let_go(db, feed.id, these(idle))[1]
+        forget(db, these(idle))
+    result.add(idle, samples[0])
+    ended.add(undelivered, samples[1])
+    retention.remove_copies(copies)
+    return running
+
+
+def _in_turns(ids: list[int], size: int, progress: Progress, *, pause: bool) -> Iterator[list[int]]:
+    """Batches, with a gap between them in which other writers get the lock.
+
+    SQLite keeps no queue for it. A writer that waits looks again after 25 ms at most at first, and after
+    50 ms and then 100 ms as its wait passes 128 ms and 228 ms. The gap outlasts that.
+    """
+    done, took = 0, 0.0
+    for batch in batches(ids, size):
+        if pause and done:
+            time.sleep(0.03 if took < 0.12 else 0.055 if took < 0.22 else 0.11)
+        started = time.monotonic()
+        yield batch
+        done, took = done + len(batch), time.monotonic() - started
+        progress(done, len(ids))
+
+
+@contextmanager
+def _reporting(feed: Feed, result: Changed, why_ended: str, actor: str) -> Iterator[Changed]:
+    """Yields a tally of transfers ended undelivered. They make one event, even if the action is cut short."""
+    ended = Changed()
+    try:
+        yield ended
+    finally:
+        if ended.changed and not result.dry_run:
+            with writing() as db:
+                message = f"{counted(ended.changed, 'file')} {why_ended}"
+                give(db, Event.FAILED, feed.name, message, count=ended.changed, targets=ended.targets, actor=actor)
+    if result.changed and not result.dry_run:
+        with result.telling_prefect():
+            wake_waiting([feed])

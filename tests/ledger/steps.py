@@ -1,0 +1,72 @@
+"""Bringing transfers to where a test needs them, by the ledger's own steps."""
+
+import time
+
+import sqlalchemy as sa
+
+from models import retrievals
+from models.intake import Arrival
+from models.ledger import reading, writing
+from models.network import load_network
+from models.outcomes import Delivered
+from models.records import remember
+from models.tables import outbox
+from rules.entries import Entry
+from rules.scheduling import Request, Terms
+from rules.verdicts import Handling, Known, Stage
+from tasks import submission
+from tasks.actions import feed_named
+from tasks.owner import Owner
+from tests.ledger.lane import Lane
+
+
+def submit(path, *targets, destination="D", **terms):
+    sources = [submission.Source(str(path), target, path.stat().st_size, 0.0) for target in targets]
+    submission.submit(destination, sources, Request("", **terms), force=True)
+
+
+def deliver(*names, destination="D"):
+    """The head of the queue, under each name in turn; None keeps the target."""
+    with Owner("test") as owner:
+        lane = Lane(owner, destination)
+        for name, parcel in zip(names, lane.claim(len(names)), strict=True):
+            done = [Delivered(parcel.transfer, lane.duty, name or parcel.transfer.target, "size", 0)]
+            lane.step(lambda dispatch, done=done: dispatch.delivered(done))
+
+
+def fail(error="550 denied"):
+    with Owner("test") as owner:
+        lane = Lane(owner)
+        [parcel] = lane.claim()
+        lane.step(lambda dispatch: dispatch.failed(parcel.transfer, error))
+
+
+def discover(destination, name):
+    feed, entry = feed_named(destination), Entry(name, 4)
+    [host] = feed.sources.values()
+    wanted = retrievals.Wanted(name, Terms(name, 99, time.time(), 0, None, False, {}), Handling(entry))
+    with writing() as db:
+        [id] = retrievals.schedule(db, feed, host, [wanted])
+        remember(db, feed.id, host.id, [(name, Known(entry, Stage.TAKEN, time.time(), id))])
+
+
+def retrieve(destination):
+    feed = feed_named(destination)
+    [host] = feed.sources.values()
+    with Owner("test") as owner, writing() as db:
+        [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100)
+        network, terms = load_network(db, feed.id), retrievals.terms_of(claim)
+        file = {"copy_key": f"test/{claim.file.id}", "size": 4, "checksum": str(claim.file.id), "modified_at": None}
+        arrival = Arrival(file, terms, network.route(terms), retrieval=claim.transfer)
+        retrievals.arrive(db, network, [retrievals.Fetched(arrival, host, Entry("", 4), False)])
+
+
+def events(field="event"):
+    """The events so far, by their short names or by a field of their payloads."""
+    with reading() as db:
+        given = db.scalars(sa.select(outbox.c.event).order_by(outbox.c.id)).all()
+    return [e["event"].removeprefix("tradewind.") if field == "event" else e["payload"][field] for e in given]
+
+
+def skip_ahead(monkeypatch, seconds):
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() + seconds)

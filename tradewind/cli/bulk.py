@@ -1,0 +1,119 @@
+"""Commands that act on many transfers at once."""
+
+import getpass
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from rules.errors import InputError, TradewindError
+from rules.units import counted, format_time
+from tasks import bulk
+from tradewind.cli.output import Destination, Json, print_json, say, spinner, warn
+
+Words = Annotated[str, Parameter(help="Which transfers, as `transfers` takes it. '*' is all of them.")]
+DryRun = Annotated[bool, Parameter(help="Say what would happen, and change nothing.")]
+
+
+def requeue(
+    destination: Destination, /, *query: Words, force: bool = False, dry_run: DryRun = False, json: Json = False
+) -> None:
+    """Send finished transfers again, and release standby ones.
+
+    Parameters
+    ----------
+    force
+        Also send a version that another has superseded. It takes that one's place.
+    """
+    _act(partial(bulk.requeue, destination, " ".join(query), force=force), ("requeue", "Requeued"), dry_run, json)
+
+
+def cancel(destination: Destination, /, *query: Words, dry_run: DryRun = False, json: Json = False) -> None:
+    """Stop transfers that are neither delivered nor running. `requeue` brings them back."""
+    _act(partial(bulk.cancel, destination, " ".join(query)), ("cancel", "Cancelled"), dry_run, json)
+
+
+def prioritize(
+    destination: Destination, priority: int, /, *query: Words, dry_run: DryRun = False, json: Json = False
+) -> None:
+    """Give waiting transfers another priority.
+
+    Parameters
+    ----------
+    priority
+        From 0, which goes first, to 99.
+    """
+    _act(partial(bulk.prioritize, destination, priority, " ".join(query)), ("prioritize", "Prioritized"), dry_run, json)
+
+
+def reschedule(
+    destination: Destination, time: str, /, *query: Words, dry_run: DryRun = False, json: Json = False
+) -> None:
+    """Give waiting transfers another scheduled time, earlier or later.
+
+    Parameters
+    ----------
+    time
+        `now`, a time such as 2027-01-31T06:00 (UTC unless it carries a zone), or a duration from now such as +2h.
+    """
+    _act(partial(bulk.reschedule, destination, time, " ".join(query)), ("reschedule", "Rescheduled"), dry_run, json)
+
+
+def extend(
+    destination: Destination, duration: str, /, *query: Words, dry_run: DryRun = False, json: Json = False
+) -> None:
+    """Prolong transfers' lifetimes, and keep finished files longer.
+
+    Parameters
+    ----------
+    duration
+        How much longer, such as 6h.
+    """
+    _act(partial(bulk.extend, destination, duration, " ".join(query)), ("extend", "Extended"), dry_run, json)
+
+
+def clean(destination: Destination, /, *, yes: bool = False, dry_run: DryRun = False, json: Json = False) -> None:
+    """Delete all of a Destination's transfers, undelivered ones too, with their history and stored files.
+
+    Parameters
+    ----------
+    yes
+        Confirm it. It can't be undone.
+    """
+    if not (yes or dry_run):
+        count = counted(bulk.clean(destination, actor=_actor(), dry_run=True).matched, "transfer")
+        raise InputError(f"this deletes the {count} of {destination} for good; add --yes to go ahead")
+    _act(partial(bulk.clean, destination), ("delete", "Deleted"), dry_run, json)
+
+
+def _actor() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "an unnamed user"
+
+
+def _act(action: Callable[..., bulk.Changed], verbs: tuple[str, str], dry_run: bool, json: bool) -> None:
+    """It is an error if transfers match and none of them can be changed."""
+    with spinner("Searching") as show:
+        result = action(actor=_actor(), dry_run=dry_run, progress=lambda done, of: show(f"{done:,} of {of:,}"))
+    at = None if result.scheduled_at is None else format_time(result.scheduled_at)
+    reasons = [f"{count:,} {reason}" for reason, count in result.skipped.most_common()]
+    refused = result.matched and not result.changed and not dry_run
+    if json:
+        record = {name: getattr(result, name) for name in ("matched", "changed", "skipped", "targets", "dry_run")}
+        print_json(record | ({"scheduled": at} if at else {}))
+    elif not result.matched:
+        say("No transfer matches.")
+    elif not refused:
+        did = f"Would {verbs[0]}" if dry_run else verbs[1]
+        say(f"{did} {result.changed:,} of {counted(result.matched, 'transfer')}{f' for {at}' if at else ''}.")
+        more = result.changed - len(result.targets)
+        for line in result.targets + ([f"and {more:,} more"] if more else []):
+            say(f"  {line}")
+        for reason, count in result.skipped.most_common():
+            say(f"Skipped {count:,}: {reason}.")
+    warn(result.warnings)
+    if refused:
+        raise TradewindError(f"can't {verbs[0]} any of the transfers that match: {', '.join(reasons)}")
