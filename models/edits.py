@@ -23,7 +23,7 @@ from rules.verdicts import Stage
 class Skip(StrEnum):
     """Why an action left a matching transfer alone."""
 
-    CHANGED = "changed meanwhile, and no longer matching"
+    CHANGED = "changed while the action was under way"
     RUNNING = "running; `stop --now` interrupts it"
     DELIVERED = "already delivered"
     FINISHED = "finished; `requeue` it first"

@@ -38,13 +38,16 @@ class Requeue(Edit):
     def __init__(self, actor: str, *, force: bool) -> None:
         super().__init__(actor)
         self._may_count: Where = sa.true() if force else transfers.c.latest | _TURNED_AWAY
+        self._challengers: set[int] = set()  # versions that did not count when the action began
         self._outranked: set[int] = set()
 
     def survey(self, db: Connection, matching: Where) -> None:
         """Of several matching versions of a target only the newest goes, whichever batches they fall in."""
         able = matching & self._may_count & _ARRIVED
         challenged = sa.select(transfers.c.target).where(~transfers.c.latest, able).correlate(None)
-        if db.execute(challenged.limit(1)).first():
+        self._challengers = set(db.scalars(challenged.with_only_columns(transfers.c.id)))
+        if self._challengers:
+            # + "": one pass over what matches, since no index has every version of a target.
             versions = sa.select(*transfers.c["id", "target"]).where(able, (transfers.c.target + "").in_(challenged))
             rows = db.execute(versions.order_by(transfers.c.id)).all()
             self._outranked = {row.id for row in rows} - set({row.target: row.id for row in rows}.values())
@@ -74,6 +77,9 @@ class Requeue(Edit):
 
     def judge(self, db: Connection, feed: Feed, ids: Sequence[int], where: Where) -> dict[str, list[int]]:
         verdicts = super().judge(db, feed, ids, where)
+        # Not even `force` lets a version displace one that arrived while the action was under way.
+        verdicts[Skip.CHANGED] += [id for id in verdicts[PROMOTE] if id not in self._challengers]
+        verdicts[PROMOTE] = [id for id in verdicts[PROMOTE] if id in self._challengers]
         for way in (SEND, PROMOTE):
             verdicts[Skip.OUTRANKED] += [id for id in verdicts[way] if id in self._outranked]
             verdicts[way] = [id for id in verdicts[way] if id not in self._outranked]

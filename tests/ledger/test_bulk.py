@@ -104,6 +104,14 @@ def test_force_sends_only_the_newest_matching_version(tw, write, tiny_batches):
     assert [transfer.id for transfer in due()] == [2]
 
 
+def test_force_does_not_displace_a_version_that_arrives_meanwhile(tw, write, tiny_batches):
+    submit(write("old", "1"), "a", "b")
+    deliver(None, None)
+    new = write("new", "2")
+    result = bulk.requeue("D", "*", actor="test", force=True, progress=lambda done, _: done == 1 and submit(new, "b"))
+    assert (tw.statuses("D"), result.skipped) == (["RETR", "DONE", "WAIT"], {Skip.CHANGED: 1})
+
+
 def test_a_forced_version_waits_for_the_one_being_delivered(tw, write):
     submit(write("old", "1"), "a")
     submit(write("new", "2"), "a")

@@ -1,5 +1,7 @@
 """The `tradewind` command."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -32,6 +34,9 @@ for order, (title, modules) in enumerate(_GROUPS.items()):
 
 
 def main() -> None:
+    # Imports make many objects and little garbage. Looking for it then, and at exit, took a fifth of a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(sys.argv[1:], exit_on_error=False, print_error=False)
         sys.stdout.flush()

@@ -8,7 +8,7 @@ from models.intake import Outcome
 from rules.errors import InputError, TradewindError
 from rules.scheduling import make_request
 from rules.units import counted, format_size, format_time, parse_period
-from tasks import actions, rehearsal, submission, waiting
+from tasks import actions, submission, waiting
 from tradewind.cli.output import (
     Destination,
     Json,
@@ -120,6 +120,8 @@ def discover(
     mark_seen
         Record what is there now as done, without fetching it.
     """
+    from tasks import rehearsal  # not needed by `submit`, which must start quickly
+
     if dry_run:
         with spinner("Listing"):
             entries, warnings = rehearsal.dry_run(actions.feed_named(destination), host)
