@@ -15,6 +15,7 @@ Operator = Annotated[
     str, Field(title="Your name", max_length=100, description="For the change log, which leaves out what nobody signs.")
 ]
 DryRun = Annotated[bool, Field(title="Dry run", description="Say what would happen, and change nothing.")]
+UNSIGNED = "a run in Prefect"  # the actor in a transfer's history, which records everything
 
 
 def actor(operator: str) -> Actor:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from prefect import State, flow
 from pydantic import Field
 
-from flows import DestinationName, Operator, actor, concluded
+from flows import UNSIGNED, DestinationName, Operator, actor, concluded
 from rules.errors import InputError
 from tasks import actions, artifacts, bulk
 from tasks.flow_run import owning, plain_errors
@@ -40,7 +40,7 @@ def control(
         "reconfigure": (partial(actions.reconfigure), "is reconfigured"),
         "discover": (partial(actions.discover), "is being discovered"),
         "stop discovery": (partial(actions.stop_discovery), "is no longer being discovered"),
-        "clean": (partial(bulk.clean, actor=who), "is cleaned"),
+        "clean": (partial(bulk.clean, actor=who or UNSIGNED), "is cleaned"),
     }[action]
     with owning("control"):
         result = act(destination)

@@ -12,11 +12,13 @@ from deployments import artifacts
 from models import change_log, reports
 from models.feeds import Feed, FeedHost, destination_row
 from models.ledger import reading
+from models.listing import Listing
 from rules import markdown
 from rules.errors import TradewindError
 from rules.limits import Pool
 from rules.names import slug
-from rules.statuses import QUEUED, Status
+from rules.search import parse_query
+from rules.statuses import QUEUED, UNDELIVERED, Status
 from rules.units import MINUTE, format_size, format_time
 from tasks import why
 from tasks.discovery import Report
@@ -51,7 +53,8 @@ def publish_destination(
     with reading() as db:
         detail = reports.detail(db, feed)
         changes = change_log.read(db, feed, 10)
-        shown, total = queue_page(db, feed, query)
+        listing = Listing.matching(db, feed, parse_query(query or f"status={','.join(UNDELIVERED)}"))
+        shown, total = listing.page(limit=markdown.MOST_ROWS), listing.count()
     hosts = (
         [h["name"], h["type"], h["priority"], h["url"], reports.limit_text(h), reports.activity_text(h)]
         for h in detail["hosts"]

@@ -1,5 +1,7 @@
 """The `tradewind` command."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -20,7 +22,12 @@ _GROUPS = {
         "files": ["submit", "discover", "wait"],
         "control": ["hold", "stop", "release", "flush", "reconfigure"],
     },
-    "Looking": {"reports": ["status", "transfers", "history", "probe"], "explain": ["why", "changes"]},
+    "Changing the queue": {"bulk": ["requeue", "cancel", "prioritize", "reschedule", "extend", "clean"]},
+    "Looking": {
+        "reports": ["status", "probe"],
+        "transfers": ["transfers", "timeline", "history"],
+        "explain": ["why", "changes"],
+    },
 }
 
 app = App(
@@ -38,6 +45,9 @@ for order, (title, modules) in enumerate(_GROUPS.items()):
 
 
 def main() -> None:
+    # Imports make many objects and little garbage. Looking for it then, and at exit, took a fifth of a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(sys.argv[1:], exit_on_error=False, print_error=False)
         sys.stdout.flush()

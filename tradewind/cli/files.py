@@ -5,7 +5,7 @@ from pathlib import Path
 from rules.errors import InputError, TradewindError
 from rules.scheduling import make_request
 from rules.units import counted, format_size, format_time, parse_period
-from tasks import actions, rehearsal, submission, waiting
+from tasks import actions, submission, waiting
 from tradewind.cli.output import (
     Destination,
     Json,
@@ -105,6 +105,8 @@ def discover(
     stop
         Interrupt the discovery that is under way. What it has queued is still retrieved.
     """
+    from tasks import rehearsal  # not needed by `submit`, which must start quickly
+
     if dry_run + mark_seen + stop > 1:
         raise InputError("choose one of --dry-run, --mark-seen and --stop")
     if dry_run:

@@ -35,7 +35,10 @@ def report(result: "Result", done: str) -> None:
 
 def system_user() -> str:
     """The actor of whatever a command changes."""
-    return os.environ.get("SUDO_USER") or getpass.getuser()
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
 
 
 def print_json(value: object) -> None:
