@@ -32,8 +32,17 @@ def check_expectations(feeds: Sequence[Feed]) -> None:
 
 
 def missed(db: Connection, feed: Feed) -> list[str]:
-    rows = db.execute(sa.select(alarms).where(alarms.c.destination_id == feed.id, alarms.c.missed_since.is_not(None)))
-    return [f"it has fallen short of {row.expectation} since {format_time(row.missed_since)}" for row in rows]
+    return missed_by_destination(db, [feed.id]).get(feed.id, [])
+
+
+def missed_by_destination(db: Connection, ids: Sequence[int]) -> dict[int, list[str]]:
+    found: dict[int, list[str]] = {}
+    for row in db.execute(
+        sa.select(alarms).where(alarms.c.destination_id.in_(ids), alarms.c.missed_since.is_not(None))
+    ):
+        text = f"it has fallen short of {row.expectation} since {format_time(row.missed_since)}"
+        found.setdefault(row.destination_id, []).append(text)
+    return found
 
 
 def _check(feed: Feed, expectation: Expectation, alarm: Alarm | None) -> None:

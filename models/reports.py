@@ -1,9 +1,9 @@
 """The ledger as operators read it. Each record is what `--json` prints."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -11,15 +11,23 @@ from sqlalchemy import Connection
 from models import alarms, slots
 from models.feeds import Feed, FeedHost, destination_row, lines
 from models.ledger import batches
-from models.tables import Association, Destination, transfers
+from models.portable import among
+from models.tables import Association, Destination, associations, destinations, transfers
+from rules.errors import InputError
 from rules.failover import Selection
-from rules.limits import line_tag, upper_bound
-from rules.statuses import FINISHED, QUEUED, UNDELIVERED, Status
+from rules.limits import host_tag, line_tag, upper_bound
+from rules.statuses import FINISHED, QUEUED, Status
 from rules.units import counted, format_time
 
 Record = dict[str, Any]
 
 ABOUT_TO_RETRY = 5.0  # seconds: a file that is tried again within this long counts as due
+NOT_DONE = tuple(status for status in Status if status is not Status.DONE)
+
+_STANDING = sa.select(*destinations.c["id", "state", "state_reason", "full_since", "stored", "last_transfer_at"])
+_TROUBLED = sa.select(*associations.c["destination_id", "host_id", "error", "discovery_report"]).where(
+    associations.c.error.is_not(None) | associations.c.discovery_report.is_not(None)
+)
 
 
 def _time(seconds: float | None) -> str | None:
@@ -32,18 +40,40 @@ def count_by_status(db: Connection, destination_id: int, statuses: Sequence[Stat
     return Counter({status: count for status, count in rows})
 
 
-def summary(db: Connection, feed: Feed) -> Record:
-    row, counts = destination_row(db, feed.id), count_by_status(db, feed.id)
-    return {
-        "name": feed.name,
-        "type": feed.spec.type,
-        "status": row.state if feed.spec.enabled else "disabled",
-        "queued": sum(counts[status] for status in UNDELIVERED),
-        "transfers": dict(counts),
-        "stored": row.stored,
-        "last_transfer": _time(row.last_transfer_at),
-        "problems": _problems(feed, row, lines(db, feed.id)) + (alarms.missed(db, feed) if feed.spec.expect else []),
-    }
+def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] = tuple(Status)) -> list[Record]:
+    """Four queries, however many Destinations. Leaving DONE out of `statuses` saves most of the counting."""
+    ids = [feed.id for feed in feeds]
+    rows = {row.id: cast(Destination, row) for row in db.execute(_STANDING.where(among(destinations.c.id, ids)))}
+    counts: dict[int, dict[str, int]] = defaultdict(dict)
+    group = transfers.c["destination_id", "status"]
+    counting = sa.select(*group, sa.func.count()).where(among(group[0], ids), group[1].in_(statuses))
+    for id, status, count in db.execute(counting.group_by(*group)):
+        counts[id][status] = count
+    states: dict[int, dict[int, Association]] = defaultdict(dict)
+    for line in db.execute(_TROUBLED.where(among(associations.c.destination_id, ids))):
+        states[line.destination_id][line.host_id] = cast(Association, line)
+    missed = alarms.missed_by_destination(db, [feed.id for feed in feeds if feed.spec.expect])
+    return [
+        {
+            "name": feed.name,
+            "type": feed.spec.type,
+            "status": row.state if feed.spec.enabled else "disabled",
+            "show_in_monitor": feed.spec.show_in_monitor,
+            "queued": sum(count for status, count in counts[feed.id].items() if status not in FINISHED),
+            "transfers": counts[feed.id],
+            "stored": row.stored,
+            "last_transfer": _time(row.last_transfer_at),
+            "problems": _problems(feed, row, states[feed.id]) + missed.get(feed.id, []),
+        }
+        for feed in feeds
+        if (row := rows.get(feed.id))
+    ]
+
+
+def summary(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Status)) -> Record:
+    for record in summaries(db, [feed], statuses):
+        return record
+    raise InputError("the Destination has been removed")
 
 
 def problems(db: Connection, feed: Feed) -> list[str]:
@@ -63,7 +93,7 @@ def _problems(feed: Feed, row: Destination, states: dict[int, Association]) -> l
     return found
 
 
-def detail(db: Connection, feed: Feed) -> Record:
+def detail(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Status)) -> Record:
     """One Destination, with its Hosts, limits and activity."""
     selection, states = Selection(**destination_row(db, feed.id).selection), lines(db, feed.id)
     selected = selection.host(feed.recipients) if feed.recipients else None
@@ -71,7 +101,8 @@ def detail(db: Connection, feed: Feed) -> Record:
         transfers.c.run_id.is_not(None), transfers.c.destination_id + 0 == feed.id
     )
     running = Counter(db.scalars(busy))
-    holding = Counter(seat.line for seat in slots.seats(db) if seat.granted_at is not None)
+    held = [seat for seat in slots.seats(db) if seat.granted_at is not None]
+    holding = Counter(seat.line for seat in held)
 
     def host_record(host: FeedHost) -> Record:
         line = states[host.id]
@@ -84,19 +115,24 @@ def detail(db: Connection, feed: Feed) -> Record:
             "priority": feed.spec.hosts[host.name],
             "enabled": host.spec.enabled,
             "selected": host.id == selected,
+            "retries_used": selection.failures if host.id == selected else 0,
+            "retry_count": host.spec.retry_count,
             "active": active,
+            "active_everywhere": sum(seat.line.startswith(f"{host_tag(host.name)}:") for seat in held),
             "max_connections": host.spec.max_connections,
             "shared": host.spec.options.ectrans.shared_connection_limit,
             "upper_bound": upper_bound(feed.limits(host)),
             "failures": line.failures,
             "down_since": _time(line.down_since),
             "error": line.error,
+            "discovers": host.id in feed.sources,
+            "discovery_requested": line.discovery_requested_at is not None,
             "discovering": line.discovery_run_id is not None,
             "last_discovery": line.discovery_report
             and line.discovery_report | {"at": _time(line.discovery_report["at"])},
         }
 
-    return summary(db, feed) | {
+    return summary(db, feed, statuses) | {
         "comment": feed.spec.comment,
         "max_connections": feed.spec.max_connections,
         "paused_until": _time(selection.paused_until) if selection.paused_until > time.time() else None,

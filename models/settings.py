@@ -37,6 +37,12 @@ class Settings(BaseSettings):
     prefect_port: int = Field(default=4200, ge=1, le=65535)
     """The embedded Prefect server's port, on 127.0.0.1."""
 
+    console_port: int = Field(default=4280, ge=1, le=65535)
+    """The console's port, on 127.0.0.1."""
+
+    prefect_ui_url: str | None = None
+    """Where browsers reach the Prefect UI, for the console's links. By default, beside the API."""
+
     max_retrievals: int = 60
     """Retrievals at once, over all Destinations. 0 starts none; a negative number is no limit."""
 
@@ -74,6 +80,10 @@ class Settings(BaseSettings):
     @property
     def embedded_api_url(self) -> str:
         return f"http://127.0.0.1:{self.prefect_port}/api"
+
+    @property
+    def console_url(self) -> str:
+        return f"http://127.0.0.1:{self.console_port}"
 
     @property
     def embeds_prefect(self) -> bool:

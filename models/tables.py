@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
+import models.accounts  # noqa: F401 - the console's tables are in the same schema
 from rules.statuses import State, Status
 
 # SQLite numbers rows by itself only for the type INTEGER, which has 64 bits there.

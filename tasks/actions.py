@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -75,10 +75,24 @@ def feed_named(destination: str) -> Feed:
 
 
 def apply(
-    written: Catalogue, *, actor: Actor, prune: bool = False, dry_run: bool = False, stopped: Collection[str] = ()
+    written: Catalogue,
+    *,
+    actor: Actor,
+    prune: bool = False,
+    dry_run: bool = False,
+    stopped: Collection[str] = (),
+    provided: Callable[[Catalogue], None] = lambda _: None,
 ) -> Result:
-    """Make the Hosts and Destinations that a catalogue names match it."""
-    return edit(partial(combine, written=written, prune=prune), actor=actor, dry_run=dry_run, stopped=stopped)
+    """Make the Hosts and Destinations that a catalogue names match it.
+
+    `provided` sees the catalogue while nobody else can change it, and raises to call the change off.
+    """
+
+    def change(current: Catalogue) -> Catalogue:
+        provided(current)
+        return combine(current, written, prune=prune)
+
+    return edit(change, actor=actor, dry_run=dry_run, stopped=stopped)
 
 
 def edit(change: Edit, *, actor: Actor, dry_run: bool = False, stopped: Collection[str] = ()) -> Result:

@@ -37,7 +37,7 @@ def _publish(key: str, description: str, *parts: str) -> None:
 def publish_list(feeds: Sequence[Feed]) -> None:
     """Those with a problem come first, so that the cap on rows never hides one."""
     with reading() as db:
-        records = sorted((reports.summary(db, feed) for feed in feeds), key=lambda record: not record["problems"])
+        records = sorted(reports.summaries(db, feeds, UNDELIVERED), key=lambda record: not record["problems"])
     rows = (
         [r["name"], r["type"], r["status"], r["queued"], r["last_transfer"], "; ".join(r["problems"][:1])]
         for r in records

@@ -43,7 +43,10 @@ def eventually(condition, timeout=30.0):
 class Installation:
     def __init__(self, place: Path, **variables):
         self.place, self.home = place, place / "home"
-        self.port = free_port()
+        self.port = self.console_port = free_port()
+        while self.console_port == self.port:
+            self.console_port = free_port()
+        variables = {"TRADEWIND_CONSOLE_PORT": str(self.console_port)} | variables
         self.variables = {"TRADEWIND_HOME": str(self.home), "TRADEWIND_PREFECT_PORT": str(self.port)} | variables
         self.process = None
         self.said = []

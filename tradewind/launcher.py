@@ -1,4 +1,4 @@
-"""`tradewind up`: the Prefect server and a Mover, kept running."""
+"""`tradewind up`: the Prefect server, a Mover and the console, kept running."""
 
 import fcntl
 import logging
@@ -19,8 +19,9 @@ from models.feeds import load_feeds
 from models.ledger import reading
 from models.settings import settings
 from rules.errors import InputError, TradewindError, UnavailableError
+from tasks import accounts
 from tasks.agenda import wake_waiting
-from tradewind.service import READY, wait_for_server
+from tradewind.service import ANSWERING, READY, wait_for_server
 
 STOPPING = 15.0  # seconds that a service gets before it is killed
 RESTART_PAUSE = 1.0
@@ -64,7 +65,7 @@ class Service:
             for line in map(str.rstrip, output):
                 self._log.handle(logging.makeLogRecord({"msg": line}))
                 self._last_line = line or self._last_line
-                if line == READY:
+                if line in (READY, ANSWERING):
                     self.ready.set()
 
     def cause_of_death(self) -> str | None:
@@ -104,16 +105,23 @@ def running(say: Callable[[str], object]) -> Iterator[threading.Event]:
         _claim_home(stack.enter_context((config.directory("runs").parent / "up.lock").open("w")))
         with reading():  # a ledger that can't be opened is reported here, in one line
             pass
+        ports = {"PREFECT": config.prefect_port} if config.embeds_prefect else {}
+        if config.console_port in ports.values():
+            raise InputError("TRADEWIND_CONSOLE_PORT and TRADEWIND_PREFECT_PORT must differ")
+        for name, port in (ports | {"CONSOLE": config.console_port}).items():
+            if not port_is_free(port):
+                raise InputError(f"port {port} is in use; set TRADEWIND_{name}_PORT to another")
         services = []
         if config.embeds_prefect:
-            if not port_is_free(config.prefect_port):
-                raise InputError(f"port {config.prefect_port} is in use; set TRADEWIND_PREFECT_PORT to another")
             services.append(Service("server", "The Prefect server", server_variables()))
             stack.callback(services[-1].stop)
         tuning = {name: os.environ.get(name, value) for name, value in MOVER_TUNING.items()}
         services.append(mover := Service("mover", "The Mover", tuning | own_variables()))
         stack.callback(mover.stop)
-        while not mover.ready.wait(0.1):
+        accounts.ensure_administrator()
+        services.append(console := Service("console", "The console", {"TRADEWIND_HOME": str(config.home)}))
+        stack.callback(console.stop)
+        while not (mover.ready.wait(0.1) and console.ready.wait(0.1)):
             if stopping.is_set():
                 raise SystemExit
             for service in services:
@@ -124,6 +132,14 @@ def running(say: Callable[[str], object]) -> Iterator[threading.Event]:
         stack.callback(keeper.join)
         stack.callback(stopping.set)
         yield stopping
+
+
+def way_in() -> str:
+    """Names the first password's file, and not the password: what `up` prints often goes to a log."""
+    file, where = accounts.first_password_file(), f"The console is at {settings().console_url}"
+    if file.exists():
+        return f"{where}; log in as {accounts.FIRST_ADMINISTRATOR}, with the password in {file}"
+    return f"{where}; `tradewind user` manages who may log in"
 
 
 def _claim_home(lock: IO[str]) -> None:

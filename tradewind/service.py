@@ -1,4 +1,4 @@
-"""The processes that `tradewind up` runs: `python -m tradewind.service server|mover`."""
+"""The processes that `tradewind up` runs: `python -m tradewind.service server|mover|console`."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ import time
 from rules.errors import TradewindError, UnavailableError
 
 READY = "The Mover is taking runs."
+ANSWERING = "The console is answering."
 SERVER_START = 180.0  # seconds
 
 
@@ -46,6 +47,12 @@ def _run_mover() -> None:
     anyio.run(mover.Mover(after_crash=housekeeping.reclaim).serve, lambda: print(READY, flush=True))
 
 
+def _run_console() -> None:
+    from tradewind.console.app import Server
+
+    Server(lambda: print(ANSWERING, flush=True)).run()
+
+
 def _die_with_launcher() -> None:
     """Our standard input is a pipe from the launcher, and closes however that ends."""
     os.read(sys.stdin.fileno(), 1)
@@ -55,6 +62,6 @@ def _die_with_launcher() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_die_with_launcher, daemon=True).start()
     try:
-        {"server": _run_server, "mover": _run_mover}[sys.argv[1]]()
+        {"server": _run_server, "mover": _run_mover, "console": _run_console}[sys.argv[1]]()
     except TradewindError as error:
         sys.exit(str(error))

@@ -312,7 +312,7 @@ class DestinationSpec(Spec):
     """A disabled Destination discovers, retrieves and delivers nothing. Submissions still queue."""
 
     show_in_monitor: Flag = True
-    """Whether `status --monitored` lists it."""
+    """Whether the console's monitor view and `status --monitored` list it. It starts and stops no work."""
 
     acquisition: Flag = True
     """Whether its Acquisition Hosts are used."""

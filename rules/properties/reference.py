@@ -70,6 +70,30 @@ def reference_page() -> str:
     return "\n".join(sections)
 
 
+def reference_for(model: type[Options]) -> str:
+    """The tables of a Host's or a Destination's keys."""
+    return "\n".join(_sections(model))
+
+
+def in_force(options: Options) -> Iterator[tuple[str, list[dict[str, object]]]]:
+    """Each group's keys, with the value that applies and whether it is the default."""
+    for prefix, group in groups(type(options)):
+        values, defaults = options.model_dump(by_alias=True), group().model_dump(by_alias=True)
+        for part in prefix.split(".")[:-1]:
+            values = values[part]
+        rows: list[dict[str, object]] = [
+            {
+                "key": prefix + key,
+                "value": values[key],
+                "default": values[key] == defaults[key],
+                "meaning": field.description,
+            }
+            for key, field in own_keys(group).items()
+        ]
+        if rows:
+            yield prefix.rstrip("."), rows
+
+
 def _sections(model: type[Options]) -> Iterator[str]:
     for prefix, group in groups(model):
         defaults = group().model_dump(by_alias=True)

@@ -17,6 +17,7 @@ _GROUPS = {
         "catalogue": ["apply", "export", "preview", "trust"],
         "edits": ["enable", "disable", "copy", "delete"],
         "credentials": ["credentials"],
+        "users": ["user"],
     },
     "Moving files": {
         "files": ["submit", "discover", "wait"],

@@ -7,6 +7,7 @@ from models.feeds import find_feed, find_host, load_feeds
 from models.ledger import reading
 from models.reports import Record
 from rules.errors import HostError
+from rules.statuses import UNDELIVERED
 from rules.units import format_size
 from tradewind.cli.output import Json, print_json, print_json_list, print_table, say
 
@@ -26,7 +27,8 @@ def status(destination: str | None = None, /, *, monitored: bool = False, json: 
             detail = reports.detail(db, find_feed(db, destination))
             print_json(detail) if json else _print_detail(detail)
             return
-        records = [reports.summary(db, feed) for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
+        feeds = [feed for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
+        records = reports.summaries(db, feeds) if json else reports.summaries(db, feeds, UNDELIVERED)
     if json:
         print_json_list(records)
     elif not records:

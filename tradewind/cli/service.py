@@ -8,13 +8,14 @@ from tradewind.cli.output import say
 
 
 def up() -> None:
-    """Run the Prefect server and a Mover in the foreground, until SIGINT or SIGTERM."""
-    from tradewind.launcher import running
+    """Run the Prefect server, a Mover and the console in the foreground, until SIGINT or SIGTERM."""
+    from tradewind.launcher import running, way_in
 
     config = settings()
     say(f"Starting in {config.home}")
     with running(say) as stopping:
         login = "; `tradewind env` shows its password" if config.api_auth else ""
+        say(way_in())
         say(f"Ready. The Prefect UI is at {config.api_url.removesuffix('/api')}{login}.")
         stopping.wait()
         say("Stopping.")

@@ -20,7 +20,7 @@ from rules.errors import TradewindError
 from rules.units import HOUR, counted, format_size
 from tasks import actions, waiting
 from tradewind.demo.sftp_server import SftpServer
-from tradewind.launcher import port_is_free, running
+from tradewind.launcher import port_is_free, running, way_in
 
 DESTINATION = "DEMO"
 SERVERS = ("source", "primary", "fallback")
@@ -40,7 +40,7 @@ def tell(say: Say, *, once: bool) -> None:
             (place / name / "data").mkdir(parents=True)
             servers[name] = stack.enter_context(SftpServer(place / name, user="demo", password=password))
         feed = _write_feed(place / "source" / "data")
-        say("Starting the Prefect server, a Mover and three SFTP servers. The first start takes a moment.")
+        say("Starting the Prefect server, a Mover, the console and three SFTP servers. The first start takes a moment.")
         stopping = stack.enter_context(running(say))
 
         catalogue = files(__package__).joinpath("catalogue.yaml").read_text()
@@ -64,14 +64,15 @@ def tell(say: Say, *, once: bool) -> None:
 
 
 def _use_home(home: Path) -> None:
-    """Keep only the port of the operator's settings: the demo must not reach their ledger or their server."""
-    port = Settings().prefect_port
-    if not port_is_free(port):
-        with socket.create_server(("127.0.0.1", 0)) as any_free:
-            port = any_free.getsockname()[1]
+    """Keep only the ports of the operator's settings: the demo must not reach their ledger or their server."""
+    ports = {"TRADEWIND_PREFECT_PORT": Settings().prefect_port, "TRADEWIND_CONSOLE_PORT": Settings().console_port}
+    with ExitStack() as taken:
+        for name, port in ports.items():
+            listener = taken.enter_context(socket.create_server(("127.0.0.1", port if port_is_free(port) else 0)))
+            ports[name] = listener.getsockname()[1]
     for name in [name for name in os.environ if name.upper().startswith((PREFIX, "PREFECT_"))]:
         del os.environ[name]
-    os.environ.update(TRADEWIND_HOME=str(home), TRADEWIND_PREFECT_PORT=str(port))
+    os.environ.update({name: str(port) for name, port in ports.items()}, TRADEWIND_HOME=str(home))
 
 
 def _write_feed(directory: Path) -> list[Path]:
@@ -107,6 +108,7 @@ def _verify(feed: list[Path], place: Path) -> tuple[int, int]:
 def _show_the_way(say: Say, place: Path, *, once: bool) -> None:
     config = settings()
     variables = f"TRADEWIND_HOME={shlex.quote(str(config.home))} TRADEWIND_PREFECT_PORT={config.prefect_port}"
+    variables += f" TRADEWIND_CONSOLE_PORT={config.console_port}"
     ui = f"{config.api_url.removesuffix('/api')} (password {config.api_auth})"
     say("")
     say(f"The files and the catalogue are in {place}. To look further:")
@@ -115,6 +117,8 @@ def _show_the_way(say: Say, place: Path, *, once: bool) -> None:
     say(f"  tradewind transfers {DESTINATION}")
     if once:
         say(f"  tradewind up    # then the runs are at {ui}")
+        say(f"{way_in()}, while that runs.")
     else:
         say(f"Files that you put in {place / 'source' / 'data'} are forwarded too. The primary is back.")
+        say(way_in())
         say(f"Ready. The Prefect UI is at {ui}. Ctrl-C stops the demo.")

@@ -1,0 +1,160 @@
+"""The API's readings, which any role may ask for. Records are those that `--json` prints."""
+
+import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.responses import StreamingResponse
+from fastapi.security import HTTPBasic
+
+from models import change_log, listing, overview, reports
+from models.feeds import Feed, load_feeds
+from models.ledger import batches, reading
+from models.listing import Listing
+from rules.catalogue.file import write_catalogue
+from rules.columns import MODES, TIMELINE, Order, choose_columns, csv_lines, parse_sort
+from rules.errors import InputError
+from rules.names import slug
+from rules.scheduling import make_request
+from rules.search import parse_moment, parse_query
+from rules.units import parse_size
+from tasks import actions, rehearsal, why
+from tradewind.console.web import API, Json, NamedFeed, NamedHost, Operator, looking_up
+
+DECLARED_LOGIN = Depends(HTTPBasic(auto_error=False))  # for the OpenAPI document; the guard does the checking
+MOST_ON_TIMELINE = 25_000
+MOST_IN_BASKET = 200_000
+
+router = APIRouter(prefix=API, tags=["Looking"], dependencies=[DECLARED_LOGIN])
+
+
+def _attachment(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
+
+
+def _csv(feed: Feed, what: str, columns: list[str], ids: list[int]) -> Response:
+    lines = csv_lines(columns, listing.stream(feed, ids))
+    chunks = map("".join, batches(lines))
+    return StreamingResponse(chunks, media_type="text/csv", headers=_attachment(f"{slug(feed.name)}-{what}.csv"))
+
+
+def _window(since: str, until: str) -> tuple[float, float | None]:
+    now = time.time()
+    return parse_moment(since, now, unsigned="-"), parse_moment(until, now, unsigned="-") if until else None
+
+
+@router.get("/destinations")
+def destinations(monitored: bool = False) -> Json:
+    """Every Destination, with counts of its transfers that are not DONE."""
+    with reading() as db:
+        feeds = [feed for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
+        return Json(reports.summaries(db, feeds, reports.NOT_DONE))
+
+
+@router.get("/destinations/{destination}")
+def destination(feed: NamedFeed) -> Json:
+    """One Destination, with its Hosts, limits and activity."""
+    with reading() as db:
+        return Json(reports.detail(db, feed))
+
+
+@router.get("/destinations/{destination}/transfers")
+def transfers(
+    feed: NamedFeed,
+    q: str = "",
+    sort: str = "-id",
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+    offset: int = 0,
+) -> Json:
+    """A page of the transfers that match `q`, in the search language, and their `total`."""
+    with reading() as db:
+        found = Listing.matching(db, feed, parse_query(q))
+        return Json({"total": found.count(), "transfers": found.page(parse_sort(sort), limit, offset)})
+
+
+@router.get("/destinations/{destination}/transfers.csv")
+def transfers_csv(feed: NamedFeed, q: str = "", sort: str = "id", columns: str = "") -> Response:
+    """All that match, as CSV."""
+    with reading() as db:
+        ids = Listing.matching(db, feed, parse_query(q)).ids(parse_sort(sort))
+    return _csv(feed, "transfers", choose_columns(columns) if columns else list(MODES["all"]), ids)
+
+
+@router.get("/destinations/{destination}/transfer-ids")
+def transfer_ids(feed: NamedFeed, q: str = "") -> Json:
+    """The ids of all that match, for a basket of up to 200,000."""
+    with reading() as db:
+        ids = Listing.matching(db, feed, parse_query(q)).ids(limit=MOST_IN_BASKET + 1)
+    if len(ids) > MOST_IN_BASKET:
+        raise InputError(f"a basket holds {MOST_IN_BASKET:,} transfers; narrow the search")
+    return Json(ids)
+
+
+@router.get("/destinations/{destination}/timeline")
+def timeline(feed: NamedFeed, q: str = "", since: str = "24h", until: str = "") -> Json:
+    """The latest 25,000 transfers of a window that hold the text `q`, as `rows` of `columns`, and their `total`."""
+    with reading() as db:
+        return Json(overview.timeline(db, feed, q, *_window(since, until), MOST_ON_TIMELINE))
+
+
+@router.get("/destinations/{destination}/timeline.csv")
+def timeline_csv(feed: NamedFeed, q: str = "", since: str = "24h", until: str = "") -> Response:
+    """All of them, as CSV."""
+    with reading() as db:
+        ids = Listing.timeline(db, feed, q, *_window(since, until)).ids([Order("scheduled")])
+    return _csv(feed, "timeline", list(TIMELINE), ids)
+
+
+@router.get("/destinations/{destination}/why")
+def why_waiting(feed: NamedFeed) -> Json:
+    """What the queue is waiting for, and what to do about it."""
+    return Json([finding._asdict() for finding in why.about_queue(feed)])
+
+
+@router.get("/destinations/{destination}/changes")
+def changes(feed: NamedFeed, limit: Annotated[int, Query(ge=0, le=1_000_000)] = 100) -> Json:
+    """The change log, newest first. A limit of 0 is none."""
+    with reading() as db:
+        return Json(change_log.read(db, feed, limit))
+
+
+@router.get("/destinations/{destination}/preview")
+def preview(_: Operator, feed: NamedFeed, target: str, size: str = "0", metadata: str = "") -> Json:
+    """The path that a file would get on each Host. It may run scripts, so it needs an operator."""
+    return Json(previewed(feed, target, size, metadata))
+
+
+def previewed(feed: Feed, target: str, size: str, metadata: str) -> list[listing.Record]:
+    request = make_request(metadata=metadata)._replace(target=target, original=target)
+    return list(rehearsal.preview(feed, request, parse_size(size or "0")))
+
+
+@router.get("/transfers/{id}")
+def transfer(id: int) -> Json:
+    """One transfer, with its history and what was verified."""
+    with looking_up(), reading() as db:
+        record = listing.transfer(db, id)
+    return Json(record | {"verified": overview.verified(record)})
+
+
+@router.get("/hosts")
+def hosts() -> Json:
+    """Every Host, with the Destinations that use it."""
+    with reading() as db:
+        return Json(overview.host_list(db))
+
+
+@router.get("/hosts/{host}")
+def host(found: NamedHost) -> Json:
+    """One Host, with its probes and last discoveries."""
+    with reading() as db:
+        return Json(overview.host_detail(db, found))
+
+
+@router.get("/backup")
+def export_backup(format: Literal["json", "yaml"] = "json") -> Response:
+    """The whole catalogue. It holds no secrets."""
+    headers = _attachment(f"catalogue.{format}")
+    if format == "json":
+        return Json(actions.export().written(), headers=headers)
+    return Response(write_catalogue(actions.export()), media_type="application/yaml", headers=headers)

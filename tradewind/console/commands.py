@@ -1,0 +1,189 @@
+"""The API's actions. The console's buttons call these too, so both have the same permissions."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Request
+from pydantic import BaseModel, ConfigDict
+from starlette.concurrency import run_in_threadpool
+
+from rules.catalogue import edits
+from rules.errors import InputError
+from rules.search import parse_query
+from tasks import actions, bulk, editing, probing, rehearsal
+from tradewind.console.api import DECLARED_LOGIN
+from tradewind.console.web import API, Administrator, Json, NamedFeed, NamedHost, Operator
+
+router = APIRouter(prefix=API, tags=["Acting"], dependencies=[DECLARED_LOGIN])
+
+NewName = Annotated[str, Body(embed=True)]
+
+_PAST = {
+    "requeue": "Requeued",
+    "cancel": "Cancelled",
+    "prioritize": "Prioritized",
+    "reschedule": "Rescheduled",
+    "extend": "Extended",
+    "delete": "Deleted",
+}
+
+
+class Chosen(BaseModel):
+    """The transfers that match `query` and, if they are given, are among `ids`."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    query: str = ""
+    ids: list[int] | None = None
+    value: str = ""
+    force: bool = False
+    dry_run: bool = False
+
+
+def _done(result: actions.Result, message: str, **more: object) -> Json:
+    return Json({"message": message, "warnings": result.warnings, **more})
+
+
+def _counted(result: bulk.Changed, verb: str) -> Json:
+    result.raise_if_in_vain(verb)
+    message = "\n".join(line for line in result.summary(verb, _PAST[verb]) if not line.startswith(" "))
+    return _done(result, message, matched=result.matched, changed=result.changed, skipped=result.skipped)
+
+
+@router.post("/destinations/{destination}/hold")
+def hold(user: Operator, feed: NamedFeed) -> Json:
+    """Start no new delivery."""
+    return _done(actions.hold(feed.name, actor=user.actor), f"{feed.name} is held.")
+
+
+@router.post("/destinations/{destination}/stop")
+def stop(user: Operator, feed: NamedFeed, now: bool = False) -> Json:
+    """Start nothing new. `now` also interrupts what is running."""
+    return _done(actions.stop(feed.name, actor=user.actor, now=now), f"{feed.name} is stopped.")
+
+
+@router.post("/destinations/{destination}/release")
+def release(user: Operator, feed: NamedFeed) -> Json:
+    """Make it active again."""
+    return _done(actions.release(feed.name, actor=user.actor), f"{feed.name} is active.")
+
+
+@router.post("/destinations/{destination}/flush")
+def flush(_: Operator, feed: NamedFeed) -> Json:
+    """Clear every retry wait."""
+    return _done(actions.flush(feed.name), f"{feed.name} is flushed.")
+
+
+@router.post("/destinations/{destination}/reconfigure")
+def reconfigure(_: Operator, feed: NamedFeed) -> Json:
+    """Repair its objects in Prefect, select the primary, and reconnect."""
+    return _done(actions.reconfigure(feed.name), f"{feed.name} is reconfigured.")
+
+
+@router.post("/destinations/{destination}/discover")
+def discover(_: Operator, feed: NamedFeed, host: str | None = None, dry_run: bool = False) -> Json:
+    """Request discovery now. A dry run lists the `entries` with their verdicts instead."""
+    if dry_run:
+        entries, warnings = rehearsal.dry_run(feed, host)
+        return Json({"entries": entries, "warnings": warnings})
+    return _done(actions.discover(feed.name, host), "Discovery is requested.")
+
+
+@router.post("/destinations/{destination}/stop-discovery")
+def stop_discovery(_: Operator, feed: NamedFeed, host: str | None = None) -> Json:
+    """Interrupt the cycle under way."""
+    return _done(actions.stop_discovery(feed.name, host), "Discovery is told to stop. Queued retrievals go on.")
+
+
+@router.post("/destinations/{destination}/transfers/{action}")
+def change_transfers(
+    user: Operator,
+    feed: NamedFeed,
+    action: Literal["requeue", "cancel", "prioritize", "reschedule", "extend"],
+    chosen: Chosen,
+) -> Json:
+    """Requeue, cancel, prioritize, reschedule or extend those that match `query` or `ids`. The last three take a `value`."""
+    query = parse_query(chosen.query)
+    query = query if chosen.ids is None else query.with_ids(chosen.ids)
+    if bool(chosen.value) == (action in ("requeue", "cancel")):
+        raise InputError(f"{action} {'takes no' if chosen.value else 'needs a'} value")
+    if chosen.force and action != "requeue":
+        raise InputError("only requeue takes force")
+    acts: dict[str, Callable[..., bulk.Changed]] = {
+        "requeue": partial(bulk.requeue, feed.name, force=chosen.force),
+        "cancel": partial(bulk.cancel, feed.name),
+        "prioritize": lambda *rest, **options: bulk.prioritize(feed.name, _whole(chosen.value), *rest, **options),
+        "reschedule": partial(bulk.reschedule, feed.name, chosen.value),
+        "extend": partial(bulk.extend, feed.name, chosen.value),
+    }
+    return _counted(acts[action](query, actor=user.actor, dry_run=chosen.dry_run), action)
+
+
+def _whole(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError("a priority is a whole number") from None
+
+
+@router.post("/destinations/{destination}/clean")
+def clean(user: Administrator, feed: NamedFeed, dry_run: bool = False) -> Json:
+    """Delete every transfer. For administrators."""
+    return _counted(bulk.clean(feed.name, actor=user.actor, dry_run=dry_run), "delete")
+
+
+@router.post("/destinations/{destination}/copy")
+def copy_destination(user: Administrator, feed: NamedFeed, name: NewName) -> Json:
+    """Copy it as `name`, stopped. For administrators."""
+    result = actions.copy_destination(feed.name, name, actor=user.actor)
+    return _done(result, f"{name} is a copy of {feed.name}, and is stopped.")
+
+
+@router.delete("/destinations/{destination}")
+def delete_destination(user: Administrator, feed: NamedFeed) -> Json:
+    """Delete it, unless it has undelivered files. For administrators."""
+    result = actions.edit(partial(edits.delete_destination, name=feed.name), actor=user.actor)
+    return _done(result, f"{feed.name} is deleted.")
+
+
+@router.post("/hosts/{host}/enable")
+def enable(user: Operator, found: NamedHost) -> Json:
+    """Enable it, for every Destination."""
+    return _done(actions.switch_host(found.name, enabled=True, actor=user.actor), f"{found.name} is enabled.")
+
+
+@router.post("/hosts/{host}/disable")
+def disable(user: Operator, found: NamedHost) -> Json:
+    """Disable it, for every Destination."""
+    return _done(actions.switch_host(found.name, enabled=False, actor=user.actor), f"{found.name} is disabled.")
+
+
+@router.post("/hosts/{host}/probe")
+def probe(_: Operator, found: NamedHost, write: bool = False) -> Json:
+    """Log in and time it. `write` also tries a delivery, and cleans up."""
+    result = probing.probe(found, write=write)
+    return Json(asdict(result) | {"ok": result.error is None, "message": str(result), "warnings": result.suggestions})
+
+
+@router.post("/hosts/{host}/copy")
+def copy_host(user: Administrator, found: NamedHost, name: NewName, into: Annotated[str, Body()] = "") -> Json:
+    """Copy it as `name`, and allocate the copy to the Destination `into`. For administrators."""
+    result = actions.edit(partial(edits.copy_host, source=found.name, name=name, into=into or None), actor=user.actor)
+    return _done(result, f"{name} is a copy of {found.name}.")
+
+
+@router.delete("/hosts/{host}")
+def delete_host(user: Administrator, found: NamedHost) -> Json:
+    """Delete it from every Destination. For administrators."""
+    return _done(
+        actions.edit(partial(edits.delete_host, name=found.name), actor=user.actor), f"{found.name} is deleted."
+    )
+
+
+@router.post("/backup", openapi_extra={"requestBody": {"content": {"application/json": {}, "application/yaml": {}}}})
+async def import_backup(request: Request, user: Administrator, dry_run: bool = False, prune: bool = False) -> Json:
+    """Apply an export, in JSON or YAML, or import an OpenECPDS backup. For administrators."""
+    content = await request.body()
+    return Json(await run_in_threadpool(editing.restore, content, actor=user.actor, prune=prune, dry_run=dry_run))

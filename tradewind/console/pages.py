@@ -1,0 +1,201 @@
+"""The pages, and the parts of them that load or refresh by themselves."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from markdown_it import MarkdownIt
+
+from deployments.objects import Job, deployment_name
+from models import change_log, listing, overview, reports
+from models.feeds import Feed, find_feed, load_feeds
+from models.ledger import reading
+from models.listing import Listing
+from models.settings import settings
+from rules.alias_map import alias_map, senders_to
+from rules.catalogue.forms import form_fields, form_values
+from rules.columns import MODES, parse_sort
+from rules.errors import InputError, TradewindError
+from rules.properties import DestinationProperties, HostProperties
+from rules.properties.reference import in_force, reference_for
+from rules.search import KEYS, parse_query
+from rules.statuses import UNDELIVERED
+from tasks import rehearsal, why
+from tradewind.console.api import previewed
+from tradewind.console.web import NamedFeed, NamedHost, Operator, looking_up, render
+
+PAGE = 100
+GROUPS = {"Pending": "SCHE,HOLD,WAIT,RETR,INTR", "Running": "FETC,EXEC", "Done": "DONE", "Failed": "FAIL,STOP"}
+
+router = APIRouter()
+
+Page = Annotated[int, Query(ge=1, le=10**9)]
+Guide = Literal["limits", "aliases", "host-properties", "destination-properties"]
+
+
+def _paging(page: int, total: int) -> dict[str, int]:
+    """A page past the end, as after a queue has drained, is the last."""
+    pages = max(1, -(-total // PAGE))
+    return {"page": min(page, pages), "pages": pages, "total": total, "offset": (min(page, pages) - 1) * PAGE}
+
+
+def _page_of(records: list[Any], page: int) -> dict[str, Any]:
+    paging = _paging(page, len(records))
+    return {"paging": paging, "rows": records[paging["offset"] :][:PAGE]}
+
+
+def _holding(text: str, records: list[reports.Record], *keys: str) -> list[reports.Record]:
+    return [record for record in records if any(text.strip().lower() in record[key].lower() for key in keys)]
+
+
+@router.get("/")
+def destinations(
+    request: Request,
+    q: str = "",
+    monitored: bool = False,
+    sort: Annotated[str, Query(pattern="^(-?(name|type|status|queued|stored|last_transfer))?$")] = "",
+    page: Page = 1,
+) -> Response:
+    with reading() as db:
+        feeds = [feed for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
+        every = reports.summaries(db, feeds, UNDELIVERED)
+    records, key = _holding(q, every, "name", "type", "status"), sort.lstrip("-")
+    records.sort(key=lambda r: (r[key] is not None, r[key]) if key else not r["problems"], reverse=sort.startswith("-"))
+    state = {"q": q, "monitored": monitored, "sort": sort}
+    return render(request, "destinations", every=every, state=state, **_page_of(records, page))
+
+
+def _tab(request: Request, template: str, feed: Feed, **context: Any) -> Response:
+    keys = {job: f"deployment {deployment_name(job, feed.name)}" for job in Job}
+    with reading() as db:
+        detail = context.pop("detail", None) or reports.summary(db, feed, ())
+        ids = overview.prefect_ids(db, list(keys.values()))
+    deployments = {job: ids[key] for job, key in keys.items() if key in ids}
+    return render(request, template, feed=feed, detail=detail, deployments=deployments, tab=template, **context)
+
+
+@router.get("/destinations/{destination}")
+def queue(request: Request, feed: NamedFeed, q: str = "", sort: str = "-id", page: Page = 1) -> Response:
+    rows, paging, error = [], _paging(1, 0), None
+    with reading() as db:
+        detail, elsewhere = reports.detail(db, feed), overview.used_elsewhere(db, feed)
+        try:
+            found = Listing.matching(db, feed, parse_query(q))
+            paging = _paging(page, found.count() if q else sum(detail["transfers"].values()))
+            rows = found.page(parse_sort(sort), PAGE, paging["offset"])
+        except InputError as cause:
+            error = str(cause)
+    context = {"rows": rows, "paging": paging, "error": error, "state": {"q": q, "sort": sort}, "detail": detail}
+    most = settings().max_retrievals
+    return _tab(
+        request,
+        "queue",
+        feed,
+        groups=GROUPS,
+        modes=MODES,
+        keys=KEYS,
+        max_retrievals=most,
+        used_elsewhere=elsewhere,
+        **context,
+    )
+
+
+@router.get("/destinations/{destination}/activity")
+def activity(request: Request, feed: NamedFeed) -> Response:
+    with reading() as db:
+        return render(request, "activity", feed=feed, detail=reports.detail(db, feed, ()))
+
+
+@router.get("/destinations/{destination}/why")
+def why_waiting(request: Request, feed: NamedFeed) -> Response:
+    return render(request, "findings", findings=why.about_queue(feed))
+
+
+@router.get("/destinations/{destination}/timeline")
+def timeline(request: Request, feed: NamedFeed, q: str = "", since: str = "24h") -> Response:
+    return _tab(request, "timeline", feed, q=q, since=since)
+
+
+@router.get("/destinations/{destination}/properties")
+def properties(request: Request, feed: NamedFeed) -> Response:
+    fields, values = form_fields("destinations"), form_values("destinations", feed.spec)
+    return _tab(request, "properties", feed, groups=in_force(feed.spec.options), fields=fields, values=values)
+
+
+@router.get("/destinations/{destination}/aliases")
+def aliases(request: Request, feed: NamedFeed) -> Response:
+    with reading() as db:
+        links = overview.alias_links(db)
+    return _tab(request, "aliases", feed, senders=senders_to(feed.name, links), map=alias_map(feed.name, links))
+
+
+@router.get("/destinations/{destination}/changes")
+def changes(request: Request, feed: NamedFeed, limit: Page = PAGE) -> Response:
+    with reading() as db:
+        entries = change_log.read(db, feed, limit + 1)
+    return _tab(request, "changes", feed, entries=entries[:limit], more=len(entries) > limit and limit * 4)
+
+
+@router.get("/transfers/{id}")
+def transfer(request: Request, id: int) -> Response:
+    with looking_up(), reading() as db:
+        record, row = listing.transfer(db, id), overview.transfer_row(db, id)
+        feed = find_feed(db, record["destination"])
+    findings = list(why.about_transfer(feed, row))
+    return render(request, "transfer", it=record, verified=overview.verified(record), findings=findings)
+
+
+@router.get("/hosts")
+def hosts(request: Request, q: str = "", page: Page = 1) -> Response:
+    with reading() as db:
+        records = _holding(q, overview.host_list(db), "name", "type", "url")
+    return render(request, "hosts", state={"q": q}, **_page_of(records, page))
+
+
+@router.get("/hosts/{host}")
+def host(request: Request, found: NamedHost) -> Response:
+    with reading() as db:
+        detail = overview.host_detail(db, found)
+    return render(request, "host", host=detail, fields=form_fields("hosts"), values=form_values("hosts", found.spec))
+
+
+@router.get("/hosts/{host}/preview")
+def directory_preview(
+    request: Request,
+    _: Operator,
+    found: NamedHost,
+    feed: NamedFeed,
+    target: str = "",
+    size: str = "",
+    metadata: str = "",
+) -> Response:
+    try:
+        if found.spec.type == "acquisition":
+            entries, notes = rehearsal.dry_run(feed, found.name)
+            return render(request, "preview", entries=entries, notes=notes)
+        paths = [each for each in previewed(feed, target, size, metadata) if each["host"] == found.name]
+        return render(request, "preview", paths=paths)
+    except TradewindError as error:
+        return render(request, "preview", error=str(error))
+
+
+@router.get("/guides/{name}")
+def guide(name: Guide) -> Response:
+    return Response(_guide(name), media_type="text/html")
+
+
+@cache
+def _guide(name: Guide) -> str:
+    if name.endswith("-properties"):
+        tables = reference_for(HostProperties if name == "host-properties" else DestinationProperties)
+        text = "## Properties Reference\n\n" + re.sub(r"\[([^\]]+)\]\(\w+\.md[^)]*\)", r"\1", tables)
+    else:
+        text = files("tradewind.console").joinpath(f"guides/{name}.md").read_text("utf-8")
+    return str(MarkdownIt("js-default").render(text))
+
+
+@router.get("/api")
+def api_page(request: Request) -> Response:
+    return render(request, "api", paths=request.app.openapi()["paths"])
