@@ -20,7 +20,8 @@ Destination = Annotated[str, Parameter(help="The Destination's name.")]
 
 
 def say(text: str) -> None:
-    print(printable(text), flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def warn(warnings: Iterable[str]) -> None:
