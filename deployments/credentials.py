@@ -58,4 +58,6 @@ def save_block(kind: Kind, name: str, fields: dict[str, Any]) -> None:
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         raise InputError(f"{'.'.join(map(str, first['loc'])) or kind}: {first['msg']}") from None
+    except (ValueError, OSError):  # its words may quote the key
+        raise InputError(f"the {kind} block does not accept these fields; is the key whole?") from None
     block.save(name, overwrite=True)

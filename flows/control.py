@@ -1,5 +1,6 @@
 """The `control` flow."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -31,17 +32,18 @@ def control(
     if action == "clean" and not confirm:
         raise InputError("clean deletes every transfer of the Destination; tick Confirm to do that")
     who = actor(operator)
-    act, outcome = {
+    choices: dict[str, tuple[Callable[[str], actions.Result], str]] = {
         "hold": (partial(actions.hold, actor=who), "is held"),
         "release": (partial(actions.release, actor=who), "is active"),
         "stop": (partial(actions.stop, actor=who), "is stopped"),
         "stop now": (partial(actions.stop, actor=who, now=True), "is stopped"),
-        "flush": (partial(actions.flush), "is flushed"),
-        "reconfigure": (partial(actions.reconfigure), "is reconfigured"),
-        "discover": (partial(actions.discover), "is being discovered"),
-        "stop discovery": (partial(actions.stop_discovery), "is no longer being discovered"),
+        "flush": (actions.flush, "is flushed"),
+        "reconfigure": (actions.reconfigure, "is reconfigured"),
+        "discover": (actions.discover, "is being discovered"),
+        "stop discovery": (actions.stop_discovery, "is no longer being discovered"),
         "clean": (partial(bulk.clean, actor=who or UNSIGNED), "is cleaned"),
-    }[action]
+    }
+    act, outcome = choices[action]
     with owning("control"):
         result = act(destination)
         artifacts.publish_destination(actions.feed_named(destination))

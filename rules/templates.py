@@ -110,6 +110,11 @@ def parse_template(text: str) -> Template:
     return Template(Span.of(text))
 
 
+def is_directory(path: str) -> bool:
+    """Whether one path of a template has the file's target added to it."""
+    return bool(_Path(Span.of(path))._separator)
+
+
 def base_path(text: str) -> str:
     """The Directory of a Source, Backup, Replication or Proxy Host: its first line, up to the first `$`.
 

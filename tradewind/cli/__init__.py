@@ -15,6 +15,7 @@ _GROUPS = {
     "Running": {"service": ["up", "demo", "env"]},
     "Configuring": {
         "catalogue": ["apply", "export", "preview", "trust"],
+        "importing": ["import-ecpds"],
         "edits": ["enable", "disable", "copy", "delete"],
         "credentials": ["credentials"],
     },
@@ -41,7 +42,7 @@ for order, (title, modules) in enumerate(_GROUPS.items()):
     group = Group(title, sort_key=order)
     for module, commands in modules.items():
         for command in commands:
-            app.command(f"tradewind.cli.{module}:{command}", name=command, group=group)
+            app.command(f"tradewind.cli.{module}:{command.replace('-', '_')}", name=command, group=group)
 
 
 def main() -> None:
