@@ -7,18 +7,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from deployments import api
-from deployments.objects import POOL
+from deployments.objects import TAG
 
 UNDER_WAY = ["PENDING", "RUNNING", "CANCELLING"]
 
 
-def runs_in_pool(states: list[str], **filters: Any) -> list[dict[str, Any]]:
+def our_runs(states: list[str], **filters: Any) -> list[dict[str, Any]]:
     flow_runs = {"state": {"type": {"any_": states}}, **filters}
-    body = {
-        "flow_runs": flow_runs,
-        "work_pools": {"name": {"any_": [POOL]}},
-        "sort": "EXPECTED_START_TIME_DESC",
-    }
+    body = {"flow_runs": flow_runs, "deployments": {"tags": {"all_": [TAG]}}, "sort": "EXPECTED_START_TIME_DESC"}
     return list(api.every("/flow_runs/filter", body))
 
 
@@ -45,7 +41,7 @@ def end_zombies(candidates: list[dict[str, Any]], alive: Container[str | None]) 
 
 def collapse_missed_polls() -> int:
     """Of each schedule's overdue runs, keep the latest."""
-    overdue = runs_in_pool(["SCHEDULED"], expected_start_time={"before_": datetime.now(UTC).isoformat()})
+    overdue = our_runs(["SCHEDULED"], expected_start_time={"before_": datetime.now(UTC).isoformat()})
     kept, dropped = set(), 0
     for run in overdue:
         schedule = (run["deployment_id"], json.dumps(run["parameters"], sort_keys=True))

@@ -22,6 +22,7 @@ from deployments import flow_runs, objects
 from deployments.objects import Job
 from deployments.run_process import execute
 from deployments.signals import MAKE_ROOM, STOP
+from models.fleet import fleet
 from models.settings import settings
 from rules.errors import TradewindError
 
@@ -55,7 +56,11 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
     def __init__(self, after_crash: Callable[[], object]) -> None:
         """`after_crash` is called when a run's process has died, to take back what it owned."""
         config = settings()
-        super().__init__(objects.POOL, name=config.mover_name, prefetch_seconds=0, create_pool_if_not_found=False)
+        own = objects.mover_queue(config.mover_name)
+        queues = [own] if fleet().me.continental else [own, "default"]
+        super().__init__(
+            config.group, queues, name=config.mover_name, prefetch_seconds=0, create_pool_if_not_found=False
+        )
         self._after_crash = after_crash
         self._children: dict[str, Child] = {}
         # Discovery has a cap of its own, so that it can't starve delivery. Other flows are brief, and have none.
@@ -125,7 +130,7 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
 
     def _stop_cancelled(self) -> None:
         """`BaseWorker` cancels only runs that haven't started."""
-        for flow_run in flow_runs.runs_in_pool(["CANCELLING", "CANCELLED"], id={"any_": list(self._children)}):
+        for flow_run in flow_runs.our_runs(["CANCELLING", "CANCELLED"], id={"any_": list(self._children)}):
             if (child := self._children.get(flow_run["id"])) is None:
                 continue
             if child.cancelled_at is None:

@@ -57,13 +57,17 @@ def deployment_name(job: Job, destination: str) -> str:
     return f"{job}/{slug(destination)}"
 
 
-def work_pool() -> Body:
+def mover_queue(mover: str) -> str:
+    return f"mover-{slug(mover)}"
+
+
+def work_pool(group: str) -> Body:
     """Of type `process`, so that Prefect's own worker can serve it as well as a Mover."""
     env = {"title": "Environment variables", "type": "object", "additionalProperties": {"type": "string"}}
     return {
-        "name": POOL,
+        "name": group,
         "type": "process",
-        "description": "Runs Tradewind's flows. `tradewind up` starts a Mover for it.",
+        "description": "Runs Tradewind's flows. `tradewind up` and `tradewind mover` start its Movers.",
         "base_job_template": {
             "job_configuration": {"env": "{{ env }}"},
             "variables": {"type": "object", "properties": {"env": env}},
@@ -80,12 +84,18 @@ def limits(feeds: Iterable[Feed]) -> dict[str, Body]:
     }
 
 
-def deployments(feeds: Sequence[Feed] = (), hosts: Sequence[str] = ()) -> Iterator[Deployment]:
+def deployments(
+    feeds: Sequence[Feed] = (), hosts: Sequence[str] = (), groups: Sequence[str] = ()
+) -> Iterator[Deployment]:
     everything = {"destination": [feed.name for feed in feeds], "host": hosts}
     for declared in yaml.safe_load(files("deployments").joinpath("prefect.yaml").read_text())["deployments"]:
-        body = {field: declared[field] for field in ("name", "description", "tags")}
+        body = {field: declared[field] for field in ("name", "description", "tags")} | {"work_pool_name": POOL}
         schedules = [{"schedule": {"interval": each["interval"]}} for each in declared.get("schedules", [])]
         yield Deployment(declared["entrypoint"], body | {"schedules": schedules}, everything)
+    for group in dict.fromkeys([POOL, *groups]):
+        description = "Copies a Mover's files to other Movers, the Backup Host and continental Movers."
+        body = {"name": group, "description": description, "tags": [TAG], "work_pool_name": group}
+        yield Deployment("flows.replicate.replicate", body, {})
     for feed in feeds:
         for job in Job:
             polled = feed.sources.values() if job is Job.DISCOVER and feed.spec.enabled else ()
@@ -93,6 +103,7 @@ def deployments(feeds: Sequence[Feed] = (), hosts: Sequence[str] = ()) -> Iterat
                 "name": slug(feed.name),
                 "description": _DESCRIPTIONS[job].format(feed.name),
                 "tags": [TAG, destination_tag(feed.name)],
+                "work_pool_name": feed.spec.transfer_group,
                 "parameters": {"destination": feed.name},
                 "schedules": [_schedule(feed, host) for host in polled],
             }

@@ -17,7 +17,7 @@ from deployments.objects import Body
 from models.feeds import load_feeds
 from models.ledger import reading, upsert, writing
 from models.settings import settings
-from models.tables import hosts, synced
+from models.tables import groups, hosts, synced
 
 PATHS = {"flow": "/flows", "limit": LIMITS, "deployment": "/deployments", "automation": "/automations"}
 
@@ -52,17 +52,19 @@ class _Sync:
         with reading() as db:
             self._feeds = load_feeds(db)
             self._hosts = sorted(db.scalars(sa.select(hosts.c.name)))
+            self._groups = sorted(db.scalars(sa.select(groups.c.name)))
             self._written = {row.key: Written(row.prefect_id, row.body) for row in db.execute(sa.select(synced))}
         self._changes = 0
 
     def run(self, *, repair: bool, reload_flows: bool) -> Synced:
         if repair:
             self._notice_drift()
-        if not api.call("GET", f"/work_pools/{objects.POOL}", allow=[404]).is_success:
-            api.call("POST", "/work_pools/", objects.work_pool(), allow=[409])
+        for group in {objects.POOL, *self._groups}:
+            if not api.call("GET", f"/work_pools/{group}", allow=[404]).is_success:
+                api.call("POST", "/work_pools/", objects.work_pool(group), allow=[409])
         self._match("limit", objects.limits(self._feeds))
 
-        deployments = list(objects.deployments(self._feeds, self._hosts))
+        deployments = list(objects.deployments(self._feeds, self._hosts, self._groups))
         flows = self._match("flow", self._forms(deployments, reload=reload_flows))
         bodies: dict[str, Body] = {}
         for deployment in deployments:
@@ -71,7 +73,6 @@ class _Sync:
                 "flow_id": flow.prefect_id,
                 "entrypoint": deployment.entrypoint,
                 "parameter_openapi_schema": objects.with_choices(flow.body["form"], deployment.choices),
-                "work_pool_name": objects.POOL,
                 "pull_steps": [],
             }
         deployed = self._match("deployment", bodies)

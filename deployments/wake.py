@@ -1,6 +1,7 @@
 """Starting runs. A run is only a hint to look at the ledger, so one too many does no harm."""
 
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from deployments import api
-from deployments.objects import Job, deployment_name
+from deployments.objects import Job, deployment_name, mover_queue
 from deployments.sync import deployment_id
 from models.feeds import Feed, destination_row
 from models.ledger import reading, upsert, writing
@@ -18,57 +19,76 @@ from rules.errors import TradewindError, UnavailableError
 
 LOST_AFTER = 30.0  # seconds after which a run that was asked for and hasn't started is asked for again
 
+Movers = Sequence[str | None]  # None is any
 
-def start_run(job: Job, destination: str, parameters: dict[str, Any] | None = None, at: float | None = None) -> None:
-    """Create a flow run, now or for later. Asking twice for the same later second makes one run."""
+
+def start_run(
+    job: Job,
+    destination: str,
+    parameters: dict[str, Any] | None = None,
+    at: float | None = None,
+    mover: str | None = None,
+) -> None:
+    """Create a flow run, now or for later, on one Mover or any. Asking twice for the same later second makes one."""
     name = deployment_name(job, destination)
     body: dict[str, Any] = {"parameters": parameters or {}, "enforce_parameter_schema": False}
     if at is not None:
         second = int(at) + 1
         details = {"scheduled_time": datetime.fromtimestamp(second, UTC).isoformat()}
-        body |= {
-            "state": {"type": "SCHEDULED", "state_details": details},
-            "idempotency_key": f"{name}@{second}",
-        }
-    id = deployment_id(name)
+        body |= {"state": {"type": "SCHEDULED", "state_details": details}, "idempotency_key": f"{name}@{second}"}
+    _create(name, body, mover)
+
+
+def start_replication(group: str, mover: str) -> None:
+    _create(f"replicate/{group}", {}, mover)
+
+
+def _create(deployment: str, body: dict[str, Any], mover: str | None) -> None:
+    id = deployment_id(deployment)
+    body |= {"work_queue_name": mover_queue(mover)} if mover else {}
     if (
         id is None
         or not api.call("POST", f"/deployments/{id}/create_flow_run", body, allow=[404], timeout=5).is_success
     ):
-        raise UnavailableError(f"Prefect has no deployment {name} yet; `tradewind up` makes it")
+        raise UnavailableError(f"Prefect has no deployment {deployment} yet; `tradewind up` makes it")
 
 
-def wake(job: Job, feed: Feed) -> None:
-    """See that a run will look at the queue. Call it after committing the work."""
+def wake(job: Job, feed: Feed, movers: Movers) -> None:
+    """See that a run on one of those Movers will look at the queue, by choice the first. Commit the work before."""
     with reading() as db:
-        if _attended(db, job, feed):
+        if _attended(db, job, feed, movers):
             return
     with writing() as db:
         destination_row(db, feed.id, lock=True)
-        if _attended(db, job, feed):
+        if _attended(db, job, feed, movers):
             return
-        upsert(db, wake_ups, [{"destination_id": feed.id, "job": job, "asked_at": time.time()}])
+        upsert(
+            db, wake_ups, [{"destination_id": feed.id, "job": job, "mover": movers[0] or "", "asked_at": time.time()}]
+        )
     try:
-        start_run(job, feed.name)
+        start_run(job, feed.name, mover=movers[0])
     except TradewindError:
         with writing() as db:
-            forget_wake_up(db, job, feed.id)
+            forget_wake_up(db, job, feed.id, movers[:1])
         raise
 
 
-def _attended(db: Connection, job: Job, feed: Feed) -> bool:
+def _attended(db: Connection, job: Job, feed: Feed, movers: Movers) -> bool:
     # In this order: a starting run registers and forgets its wake-up in one transaction.
-    asked = sa.select(wake_ups).where(_wake_up(job, feed.id), wake_ups.c.asked_at > time.time() - LOST_AFTER)
-    return db.execute(asked).first() is not None or bool(working_runs(db, feed.id, job))
+    asked = sa.select(wake_ups).where(_wake_up(job, feed.id, movers), wake_ups.c.asked_at > time.time() - LOST_AFTER)
+    if db.execute(asked).first():
+        return True
+    return any(None in movers or run.mover in movers for run in working_runs(db, feed.id, job))
 
 
-def forget_wake_up(db: Connection, job: str, destination_id: int) -> None:
-    db.execute(wake_ups.delete().where(_wake_up(job, destination_id)))
+def forget_wake_up(db: Connection, job: str, destination_id: int, movers: Movers) -> None:
+    db.execute(wake_ups.delete().where(_wake_up(job, destination_id, movers)))
 
 
 def forget_wake_ups(db: Connection) -> None:
     db.execute(wake_ups.delete())
 
 
-def _wake_up(job: str, destination_id: int) -> sa.ColumnElement[bool]:
-    return (wake_ups.c.destination_id == destination_id) & (wake_ups.c.job == job)
+def _wake_up(job: str, destination_id: int, movers: Movers) -> sa.ColumnElement[bool]:
+    its = (wake_ups.c.destination_id == destination_id) & (wake_ups.c.job == job)
+    return its & wake_ups.c.mover.in_([mover or "" for mover in movers])

@@ -10,12 +10,14 @@ from pydantic import Field
 from deployments.objects import Job
 from flows import DestinationName
 from models.feeds import Feed, FeedHost
+from models.fleet import fleet
+from models.reach import may_use
 from rules.names import printable
 from tasks import artifacts
 from tasks.discovery import Report, run_cycles
 from tasks.flow_run import as_is, open_feed, owning, plain_errors
 from tasks.owner import Owner
-from tasks.requests import sources_named
+from tasks.requests import request_discovery, sources_named
 
 HostName = Annotated[str | None, Field(title="Host", description="One Acquisition Host. Leave it empty for all.")]
 
@@ -26,10 +28,14 @@ def discover(destination: DestinationName, host: HostName = None) -> State[Any]:
     """Lists a Destination's Acquisition Hosts, all at once, and queues what is new for retrieval."""
     feed = open_feed(destination)
     asked_at = runtime.flow_run.scheduled_start_time.timestamp()
+    sources = sources_named(feed, host or None)
+    for elsewhere in [source for source in sources if not may_use(fleet().me, source)]:
+        request_discovery(feed, elsewhere.name)
+        sources.remove(elsewhere)
     with owning(Job.DISCOVER, feed) as owner:
         cycles = [
             list_host.with_options(task_run_name=source.name).submit(as_is(feed), as_is(source), as_is(owner), asked_at)
-            for source in sources_named(feed, host or None)
+            for source in sources
         ]
         reports = [report for cycle in cycles for report in cycle.result()]
     if owner.cancelled:

@@ -7,11 +7,11 @@ from prefect.states import Completed
 
 from deployments.flow_runs import collapse_missed_polls
 from deployments.sync import sync
-from models import alarms, retention
+from models import alarms, copies, retention
 from models.feeds import load_feeds
 from models.ledger import reading
 from rules.units import format_size
-from tasks import artifacts
+from tasks import artifacts, replication
 from tasks import housekeeping as chores
 from tasks.agenda import wake_waiting
 from tasks.flow_run import owning
@@ -30,6 +30,7 @@ def housekeeping() -> State[Any]:
             "leaked slots freed": chores.free_leaked_slots(feeds),
             "zombie runs ended": chores.end_zombies(),
             "missed polls dropped": collapse_missed_polls(),
+            "copies to make up": copies.repair(feeds),
             "files expired": retention.expire(),
         }
         alarms.check_expectations(feeds)
@@ -39,6 +40,7 @@ def housekeeping() -> State[Any]:
         wake_waiting(feeds, later=False)
         retention.forget_history()
         artifacts.refresh(feeds)
+        replication.discard_backups()
         chores.sweep_litter()
     news = [f"{what}: {count}" for what, count in done.items() if count] + [f"purged {format_size(purged)}"] * bool(
         purged

@@ -7,15 +7,16 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import intake, retention, retrievals, servers
+from models import copies, intake, retention, retrievals, servers
 from models.deliveries import end_offers
 from models.feeds import Feed, all_hosts, destination_row, load_feeds, save_selection
+from models.fleet import BACKUP, save_groups
 from models.ledger import batches, lock, upsert
 from models.moves import forget
-from models.tables import associations, destinations, hosts, transfers
+from models.tables import associations, destinations, groups, hosts, transfers
 from rules.catalogue.changes import Change, check_whole, combine, compare
 from rules.catalogue.edits import Edit
-from rules.catalogue.specs import Catalogue
+from rules.catalogue.specs import Catalogue, GroupSpec, HostType
 from rules.errors import InputError
 from rules.failover import Selection
 from rules.statuses import UNDELIVERED, State
@@ -24,6 +25,10 @@ from rules.units import counted
 
 def load_catalogue(db: Connection) -> Catalogue:
     return Catalogue.model_construct(
+        groups={
+            row.name: GroupSpec.model_validate(row.spec)
+            for row in db.execute(sa.select(groups).order_by(groups.c.name))
+        },
         hosts={host.name: host.spec for host in all_hosts(db)},
         destinations={feed.name: feed.spec for feed in load_feeds(db)},
     )
@@ -50,6 +55,9 @@ def plan(db: Connection, edit: Edit) -> Applied:
         its = sa.select(sa.func.count()).select_from(transfers.join(destinations)).where(destinations.c.name == name)
         if count := db.scalar(its.where(transfers.c.status.in_(UNDELIVERED))):
             raise InputError(f"Destination {name} can't be removed: it has {counted(count, 'undelivered file')}")
+    for name in before.hosts.keys() - after.hosts.keys():
+        if before.hosts[name].type is HostType.BACKUP and copies.only_on(db, f"{BACKUP}{_ids(db, hosts)[name]}"):
+            raise InputError(f"Host {name} can't be removed: it holds the only copy of some files")
     return Applied(before, after, compare(before, after))
 
 
@@ -65,7 +73,7 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
     touched = {
         name
         for name, spec in after.destinations.items()
-        if name in saved["Destination"] or not spec.hosts.keys().isdisjoint(saved["Host"])
+        if name in saved["Destination"] or not {*spec.hosts, spec.source_host}.isdisjoint(saved["Host"])
     }
     before = {
         feed.id: feed for feed in load_feeds(db, [id for n, id in _ids(db, destinations).items() if n in touched])
@@ -78,17 +86,20 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
     _save(db, destinations, without_hosts)
     host_ids, destination_ids = _ids(db, hosts), _ids(db, destinations)
     for name in saved["Destination"]:
-        _associate(db, destination_ids[name], {host_ids[h]: p for h, p in after.destinations[name].hosts.items()})
+        destination = after.destinations[name]
+        priorities = destination.hosts | ({destination.source_host: 0} if destination.source_host else {})
+        _associate(db, destination_ids[name], {host_ids[host]: priority for host, priority in priorities.items()})
+    save_groups(db, after, host_ids)
 
     new = [name for name in stopped if name not in planned.before.destinations]
     db.execute(destinations.update().where(destinations.c.name.in_(new)).values(state=State.STOPPED))
     enabled = [name for name in saved["Host"] if after.hosts[name].enabled]
     db.execute(hosts.update().where(hosts.c.name.in_(enabled)).values(switched_off=False))
 
-    copies = []
+    unkept = []
     for change in changes:
         if change.action == "remove" and change.kind == "Destination":
-            copies += _remove_destination(db, destination_ids[change.name])
+            unkept += _remove_destination(db, destination_ids[change.name])
     db.execute(hosts.delete().where(hosts.c.id.in_([id for n, id in host_ids.items() if n not in after.hosts])))
 
     if any(change.kind == "Host" for change in changes):
@@ -101,7 +112,7 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
             end_offers(db, feed.id)
         intake.follow_hosts(db, feed)
         retrievals.drop_strays(db, feed)
-    return planned._replace(host_ids=host_ids, edited=edited, unkept=copies)
+    return planned._replace(host_ids=host_ids, edited=edited, unkept=unkept)
 
 
 def note_switched_off(db: Connection, host: str) -> None:
@@ -140,9 +151,9 @@ def _associate(db: Connection, destination_id: int, priorities: dict[int, int]) 
 
 
 def _remove_destination(db: Connection, id: int) -> list[str]:
-    copies = []
+    unkept = []
     for batch in batches(db.scalars(sa.select(transfers.c.id).where(transfers.c.destination_id == id)).all()):
-        copies += retention.let_go(db, id, transfers.c.id.in_(batch))[1]
+        unkept += retention.let_go(db, id, transfers.c.id.in_(batch))[1]
         forget(db, transfers.c.id.in_(batch))
     db.execute(destinations.delete().where(destinations.c.id == id))
-    return copies
+    return unkept

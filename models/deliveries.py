@@ -1,17 +1,21 @@
 """The delivery queue: what is due, claiming it, and where each claim is going."""
 
 import time
-from functools import cache
-from typing import NamedTuple, cast
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.feeds import Feed, FeedHost
 from models.moves import NOW, Move, owned, requeue
+from models.reach import Reach
+from models.settings import settings
 from models.store import Copy
 from models.tables import DELIVERABLE, DELIVERING, SELECTED, DataFile, Transfer, files, transfers
 from rules.statuses import QUEUED, Status
+
+CHOICE = 64
 
 
 class Claim(NamedTuple):
@@ -39,22 +43,21 @@ _DUE = sa.and_(
     ),
     ~sa.exists().where(sa.text(f"other.{DELIVERING}"), _other.c.place == transfers.c.place),
 )
-_COUNT = sa.select(sa.func.count()).select_from(
-    sa.select(transfers.c.id)
-    .where(_DUE)
-    .order_by(transfers.c.priority, transfers.c.scheduled_at, transfers.c.id)
-    .limit(sa.bindparam("most"))
-    .subquery()
-)
 _NEXT_WAIT = sa.select(sa.func.min(transfers.c.waits_until)).where(
     transfers.c.destination_id == sa.bindparam("destination"), transfers.c.waits_until.is_not(None)
 )
 
 
-def count_due(db: Connection, destination_id: int, via: int, most: int) -> int:
+@lru_cache(32)
+def _count(reach: Reach | None) -> sa.Select[Any]:
+    due = sa.select(transfers.c.id).where(_DUE, reach.allows() if reach else sa.true())
+    head = due.order_by(*transfers.c["priority", "scheduled_at", "id"]).limit(sa.bindparam("most"))
+    return sa.select(sa.func.count()).select_from(head.subquery())
+
+
+def count_due(db: Connection, destination_id: int, via: int, reach: Reach | None, most: int) -> int:
     """How many files a Host could start on now, counting no further than `most`."""
-    arguments = {"destination": destination_id, "through": via, "most": most}
-    return cast(int, db.scalar(_COUNT, arguments))
+    return cast(int, db.scalar(_count(reach), {"destination": destination_id, "through": via, "most": most}))
 
 
 def next_wait_ends(db: Connection, destination_id: int) -> float | None:
@@ -73,25 +76,36 @@ def end_retry_waits(db: Connection, destination_id: int) -> None:
     db.execute(transfers.update().where(waiting, transfers.c.scheduled_at <= time.time()).values(waits_until=None))
 
 
-@cache
-def _claim(order: str) -> Move:
-    head = sa.select(transfers.c.id).where(_DUE)
+@lru_cache(32)
+def _claim(order: str, reach: Reach | None) -> Move:
+    head = sa.select(transfers.c.id).where(_DUE, reach.allows() if reach else sa.true())
     if order == "newest":
         first = head.with_only_columns(transfers.c.priority).order_by(transfers.c.priority).limit(1)
         head = head.where(transfers.c.priority == first.correlate(None).scalar_subquery())
-        head = head.order_by(transfers.c.scheduled_at.desc(), transfers.c.id.desc())
-    else:
-        head = head.order_by(transfers.c.priority, transfers.c.scheduled_at, transfers.c.id)
-    head = head.limit(sa.bindparam("most")).with_for_update(skip_locked=True, of=transfers).correlate(None)
-    attempt = {"run_id": sa.bindparam("owner"), "host_id": sa.bindparam("host"), "started_at": NOW}
-    return Move(transfers.c.id.in_(head), Status.EXEC, place=None, temporary=None, delivered=None, **attempt)
+    within = [column.desc() if order == "newest" else column.asc() for column in transfers.c["scheduled_at", "id"]]
+    head = head.order_by(transfers.c.priority, *within).correlate(None)
+    if reach and reach.peers:  # among the next few of a priority, first what this Mover holds
+        near = sa.select(transfers.c.id).where(transfers.c.id.in_(head.limit(CHOICE)))
+        head = near.order_by(transfers.c.priority, reach.better_left(), *within).correlate(None)
+    head = head.limit(sa.bindparam("most")).with_for_update(skip_locked=True, of=transfers)
+    attempt: dict[str, Any] = {
+        "run_id": sa.bindparam("owner"),
+        "host_id": sa.bindparam("host"),
+        "mover": sa.bindparam("by"),
+    }
+    return Move(
+        transfers.c.id.in_(head), Status.EXEC, place=None, temporary=None, delivered=None, started_at=NOW, **attempt
+    )
 
 
-def claim(db: Connection, feed: Feed, host: FeedHost, via: int, run_id: str, most: int) -> list[Claim]:
+def claim(
+    db: Connection, feed: Feed, host: FeedHost, via: int, reach: Reach | None, run_id: str, most: int
+) -> list[Claim]:
     """Take up to `most` files from the head of the queue, in order."""
-    order = feed.spec.options.scheduler.order
-    rows = _claim(order)(
-        db, f"sending to {host.name}", destination=feed.id, through=via, most=most, owner=run_id, host=host.id
+    order, mover = feed.spec.options.scheduler.order, settings().mover_name
+    note = f"sending to {host.name}" + (f" from {mover}" if reach else "")
+    rows = _claim(order, reach)(
+        db, note, destination=feed.id, through=via, most=most, owner=run_id, host=host.id, by=mover
     )
     rows.sort(key=lambda row: (row.priority, row.scheduled_at, row.id), reverse=order == "newest")
     return with_files(db, rows)

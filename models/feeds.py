@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from models.settings import settings
 from models.tables import Association, Destination, associations, destinations, hosts
-from rules.catalogue.specs import DEFAULT_GROUP, DestinationSpec, HostSpec, HostType
+from rules.catalogue.specs import DestinationSpec, HostSpec, HostType
 from rules.errors import InputError
 from rules.facts import HostFacts
 from rules.failover import Selection
@@ -20,6 +20,12 @@ from rules.language.source import suggestion
 from rules.limits import Pool, lane_limits
 from rules.scheduling import next_opening
 from rules.statuses import State
+
+_POOLS = {
+    HostType.ACQUISITION: Pool.RETRIEVAL,
+    HostType.SOURCE: Pool.RETRIEVAL,
+    HostType.DISSEMINATION: Pool.DISSEMINATION,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +35,8 @@ class FeedHost:
     spec: HostSpec
 
     @property
-    def pool(self) -> Pool:
-        return Pool.RETRIEVAL if self.spec.type is HostType.ACQUISITION else Pool.DISSEMINATION
+    def pool(self) -> Pool | None:
+        return _POOLS.get(self.spec.type)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,17 +45,31 @@ class Feed:
     name: str
     revision: int
     spec: DestinationSpec
-    hosts: dict[int, FeedHost]  # by priority, then name
+    hosts: dict[int, FeedHost]  # by priority, then name; its Source Host too
 
     @cached_property
     def sources(self) -> dict[int, FeedHost]:
         """The Acquisition Hosts in use."""
-        return self._enabled(Pool.RETRIEVAL) if self.spec.acquisition else {}
+        return self._enabled(HostType.ACQUISITION) if self.spec.acquisition else {}
+
+    @cached_property
+    def source(self) -> FeedHost | None:
+        """The Source Host, if it is in use."""
+        return next(iter(self._enabled(HostType.SOURCE).values()), None)
+
+    @cached_property
+    def origins(self) -> dict[int, FeedHost]:
+        """Every Host that it retrieves from."""
+        return self.sources | self._enabled(HostType.SOURCE)
+
+    @cached_property
+    def proxies(self) -> dict[int, FeedHost]:
+        return self._enabled(HostType.PROXY)
 
     @cached_property
     def recipients(self) -> dict[int, HostSpec]:
         """The Dissemination Hosts in use, the primary first."""
-        return {id: host.spec for id, host in self._enabled(Pool.DISSEMINATION).items()}
+        return {id: host.spec for id, host in self._enabled(HostType.DISSEMINATION).items()}
 
     @cached_property
     def disseminates(self) -> bool:
@@ -72,12 +92,14 @@ class Feed:
             destination_comment=self.spec.comment,
             destination_user_mail=self.spec.user_mail,
             country=self.spec.country,
-            group=DEFAULT_GROUP,
+            group=self.spec.transfer_group,
             mover=settings().mover_name,
             mover_hostname=socket.gethostname(),
         )
 
     def limits(self, host: FeedHost) -> dict[str, int]:
+        if host.pool is None:
+            return {}
         return lane_limits(host.pool, self.name, self.spec, host.name, host.spec, settings().max_retrievals)
 
     def may_start(self, pool: Pool, state: str) -> bool:
@@ -91,8 +113,8 @@ class Feed:
         opening = next_opening(self.spec.options.scheduler, now)
         return opening if opening > now else 0.0
 
-    def _enabled(self, pool: Pool) -> dict[int, FeedHost]:
-        return {id: host for id, host in self.hosts.items() if host.pool is pool and host.spec.enabled}
+    def _enabled(self, kind: HostType) -> dict[int, FeedHost]:
+        return {id: host for id, host in self.hosts.items() if host.spec.type is kind and host.spec.enabled}
 
 
 def load_feeds(db: Connection, ids: Iterable[int] | None = None) -> list[Feed]:
@@ -116,8 +138,8 @@ def load_feeds(db: Connection, ids: Iterable[int] | None = None) -> list[Feed]:
             priorities[known[row.host_id]] = row.priority
     feeds = []
     for id, (name, revision, spec, priorities) in found.items():
-        listed = {"hosts": {host.name: priority for host, priority in priorities.items()}} if priorities else {}
-        whole = DestinationSpec.model_validate(spec | listed)
+        listed = {host.name: rank for host, rank in priorities.items() if host.spec.type is not HostType.SOURCE}
+        whole = DestinationSpec.model_validate(spec | {"hosts": listed} if listed else spec)
         feeds.append(Feed(id, name, revision, whole, {host.id: host for host in priorities}))
     return feeds
 
@@ -131,7 +153,9 @@ def find_host(db: Connection, name: str) -> FeedHost:
 
 
 def load_host(db: Connection, id: int) -> FeedHost:
-    row = db.execute(sa.select(hosts).where(hosts.c.id == id)).one()
+    row = db.execute(sa.select(hosts).where(hosts.c.id == id)).first()
+    if row is None:
+        raise InputError("the Host has been removed")
     return FeedHost(id, row.name, HostSpec.model_validate(row.spec))
 
 

@@ -10,8 +10,10 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from models import copies, store
 from models.events import give
 from models.feeds import Feed, current
+from models.fleet import fleet
 from models.ledger import insert_all
 from models.moves import KEPT_FOR, SUPERSEDED, THESE, Move, forget, move, purge_time, supersede, write_history
 from models.network import Network
@@ -79,6 +81,10 @@ class _Entry:
     columns: Columns
     note: str
     retrieval: Transfer | None
+
+
+def copy_columns(copy: store.Copy) -> Columns:
+    return {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "store": copy.store}
 
 
 def terms_columns(terms: Terms) -> Columns:
@@ -259,14 +265,20 @@ class _Intake:
                 receipt.id, receipt.scheduled_at = id, entry.columns["scheduled_at"]
         self._move_retrievals()
         self._count_stored()
+        for feed in self._feeds.values():
+            if copies.wants_copies(fleet(db), feed):
+                copies.plan(
+                    db, feed, [file_ids[e.arrival] for e in self._entries if e.feed is feed and e.columns["keeps_file"]]
+                )
         self._report_turned_away()
 
     def _write_files(self) -> dict[int, int]:
         """Returns the data files' ids, by arrival."""
+        here = store.identity()
         needed = dict.fromkeys(entry.arrival for entry in self._entries)
         columns = {
             index: self._arrivals[index].file
-            | {"arrived_at": self._now}
+            | {"arrived_at": self._now, "store": self._arrivals[index].file.get("store") or here}
             | ({} if self._receipts[index].copy_used else {"copy_key": None})
             for index in needed
         }
@@ -319,7 +331,7 @@ _LATEST = (
     )
 )
 _RETRIEVED = {status: Move(THESE, status) for status in (Status.WAIT, Status.HOLD, Status.STOP)}
-_FRESH_START = {"host_id": None, "starts": 0, "requeues": 0, "warned": False}
+_FRESH_START = {"host_id": None, "mover": None, "starts": 0, "requeues": 0, "warned": False}
 _ONE_FILE = files.update().where(files.c.id == sa.bindparam("one"))
 _ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))
 _ONE_DESTINATION = destinations.update().where(destinations.c.id == sa.bindparam("one"))

@@ -52,6 +52,12 @@ def upsert(db: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
     db.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changed), rows)
 
 
+def insert_new(db: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Insert the rows that aren't there yet."""
+    if rows:
+        db.execute(getattr(sa.dialects, db.dialect.name).insert(table).on_conflict_do_nothing(), rows)
+
+
 def insert_all(db: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> list[int]:
     """Insert rows that have the same columns, and return their ids in the same order."""
     # Both databases number the rows of an INSERT in the order given, though they may return them in another.

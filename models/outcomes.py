@@ -9,14 +9,14 @@ from functools import cached_property
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import health
+from models import copies, health
 from models.deliveries import end_offers
 from models.events import give
 from models.feeds import Feed, FeedHost, current, destination_row, lines, save_selection, update_destination
 from models.moves import NOW, OWNED, Move, Where, leave_litter, move, owned, requeue
+from models.reach import Reach
 from models.runs import check_owner
-from models.store import Copy
-from models.tables import DELIVERABLE, SELECTED, DataFile, Transfer, files, transfers
+from models.tables import DELIVERABLE, SELECTED, Transfer, transfers
 from rules import failover
 from rules.events import Event
 from rules.facts import HostFacts
@@ -35,6 +35,8 @@ class Duty:
     via: int  # SELECTED, or the Host's id for files that only it may take
     turn: int = 0
     on_trial: bool = False  # the Host has been failing, so one lane at a time tries it
+    reach: Reach | None = None
+    proxy: FeedHost | None = None  # when this is the continental Mover of that Proxy Host
 
     @cached_property
     def facts(self) -> HostFacts:
@@ -48,6 +50,7 @@ class Delivered:
     name: str
     verified: str
     size: int
+    read_from: str | None = None
 
 
 class Dispatch:
@@ -85,7 +88,8 @@ class Dispatch:
         def note(row: Transfer) -> str:
             each = by_id[row.id]
             took = format_duration(now - (row.started_at or now))
-            return f"delivered to {each.duty.host.name} as {each.name} in {took}; verified: {each.verified}"
+            origin = f"; read from {each.read_from}" if each.read_from else ""
+            return f"delivered to {each.duty.host.name} as {each.name} in {took}{origin}; verified: {each.verified}"
 
         record = _DONE_AND_LET_GO if self.feed.spec.delete_on_success else _DONE
         rows = record(self.db, note, ids=list(by_id), owner=self._run_id)
@@ -96,6 +100,8 @@ class Dispatch:
             update_destination(self.db, self.feed.id, last_transfer_at=now)
         routine = not (not_lately or self.selection.failures or self.selection.passes or self.selection.fallback)
         for duty in {id(each.duty): each.duty for each in done}.values():
+            if duty.proxy and (line := lines(self.db, self.feed.id).get(duty.proxy.id)):
+                health.note_success(self.db, self.feed, line)
             if not routine or duty.on_trial:
                 self._host_worked(duty.host.id, duty.via)
 
@@ -141,11 +147,10 @@ class Dispatch:
         values = {"starts": budget.starts, "put_offs": budget.put_offs, "waits_until": time.time() + wait}
         requeue(self.db, this, Status.RETR, note, error=error, via=SELECTED, cut_at=None, **values)
 
-    def recovered(self, file: DataFile, copy: Copy) -> None:
-        """A fresh copy takes the place of one that was missing or damaged."""
-        self.db.execute(
-            files.update().where(files.c.id == file.id, files.c.copy_key == file.copy_key).values(copy_key=copy.key)
-        )
+    def lost(self, file_id: int, store_id: str) -> None:
+        """A copy turned out to be missing or damaged. Another is made, if the group asks for more."""
+        copies.lose(self.db, file_id, store_id)
+        copies.plan(self.db, self.feed, [file_id])
 
     def _next_offer(self, refused_by: int) -> int | None:
         if not (hosts := self.feed.recipients):
@@ -189,6 +194,10 @@ class Dispatch:
         feed = self.feed
         if duty.feed.revision != feed.revision or duty.turn != self.selection.turn:
             return  # this outage has been counted, or the Host has been edited
+        if duty.proxy:  # it may be only the way from there: internal Movers take over for a while
+            cause = f"{duty.host.name} can't be reached from its Mover: {error}"
+            health.note_failure(self.db, feed, lines(self.db, feed.id)[duty.proxy.id], cause, down=True)
+            return
         line = lines(self.db, feed.id)[duty.host.id]
         if duty.via != SELECTED:
             health.note_failure(self.db, feed, line, error, down=True)

@@ -71,7 +71,7 @@ def detail(db: Connection, feed: Feed) -> Record:
         transfers.c.run_id.is_not(None), transfers.c.destination_id + 0 == feed.id
     )
     running = Counter(db.scalars(busy))
-    holding = Counter(seat.line for seat in slots.seats(db) if seat.granted_at is not None)
+    holding = Counter(tag for seat in slots.seats(db) if seat.granted_at is not None for tag in seat.limits)
 
     def host_record(host: FeedHost) -> Record:
         line = states[host.id]
@@ -81,7 +81,7 @@ def detail(db: Connection, feed: Feed) -> Record:
             "name": host.name,
             "type": host.spec.type,
             "url": host.spec.url,
-            "priority": feed.spec.hosts[host.name],
+            "priority": feed.spec.hosts.get(host.name),
             "enabled": host.spec.enabled,
             "selected": host.id == selected,
             "active": active,
@@ -116,7 +116,7 @@ def activity_text(host: Record) -> str:
     parts = {
         "disabled": not host["enabled"],
         "selected": host["selected"],
-        f"{host['active']} {'retrieving' if host['type'] == 'acquisition' else 'active'}": host["active"],
+        f"{host['active']} {'retrieving' if host['type'] != 'dissemination' else 'active'}": host["active"],
         counted(host["failures"], "failure"): host["failures"],
         f"down since {host['down_since']}": host["down_since"],
         "discovering": host["discovering"],

@@ -63,7 +63,9 @@ class Requeue(Edit):
         retrieval = sa.case(
             (_NEWER, Skip.OUTDATED), (whose_file(files.c.source_id.in_(sources)), RETRIEVE), else_=Skip.NO_SOURCE
         )
-        obtainable = whose_file(files.c.copy_key.is_not(None) | files.c.source_id.is_not(None))
+        obtainable = (
+            whose_file(files.c.copy_key.is_not(None) | files.c.source_id.is_not(None)) if not feed.source else sa.true()
+        )
         return sa.case(
             (STATUS.in_(RUNNING), Skip.RUNNING),
             (STATUS.in_([*QUEUED, Status.SCHE]), Skip.QUEUED),

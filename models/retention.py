@@ -1,14 +1,14 @@
 """Letting go: expiry, purging, old history, and room in the store."""
 
 import time
-from collections import defaultdict
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import store
+from models import copies, store
 from models.events import give
 from models.feeds import Feed, destination_row, update_destination
+from models.fleet import fleet
 from models.ledger import BATCH, reading, writing
 from models.moves import Where, forget, move
 from models.settings import settings
@@ -19,6 +19,7 @@ from rules.statuses import FINISHED, RUNNING, Status
 from rules.units import HOUR, counted, format_size
 
 WARNING = HOUR  # before expiry, or a quarter of a shorter lifetime
+ENDLESS = 1 << 62
 SHARE = 0.8  # one Destination holds at most this much of the space that it and the free space make up
 
 
@@ -92,19 +93,24 @@ def let_go(db: Connection, destination_id: int, where: Where) -> tuple[int, list
     these = files.c.id.in_([file.id for file in kept])
     db.execute(sa.select(files.c.id).where(these).order_by(files.c.id).with_for_update(key_share=True))
     unkept = these & ~sa.exists().where(transfers.c.file_id == files.c.id, transfers.c.keeps_file)
-    keys = list(db.scalars(sa.select(files.c.copy_key).where(unkept, files.c.copy_key.is_not(None))))
+    purged = db.execute(
+        sa.select(*files.c["id", "copy_key", "store"]).where(unkept, files.c.copy_key.is_not(None))
+    ).all()
     db.execute(files.update().where(unkept).values(copy_key=None))
-    return size, keys
+    copies.let_go(db, [(file.id, file.copy_key, file.store) for file in purged])
+    return size, [file.copy_key for file in purged]
 
 
 def remove_copies(keys: list[str]) -> None:
-    by_run = defaultdict(list)
     for key in keys:
-        by_run[key.partition("/")[0]].append(key)
         store.remove(key)
+    remove_empty_directories({key.partition("/")[0] for key in keys})
+
+
+def remove_empty_directories(run_ids: set[str]) -> None:
     with reading() as db:
-        writing_still = set(db.scalars(sa.select(runs.c.id).where(runs.c.id.in_(by_run))))
-    for run_id in by_run.keys() - writing_still:
+        writing_still = set(db.scalars(sa.select(runs.c.id).where(runs.c.id.in_(run_ids))))
+    for run_id in run_ids - writing_still:
         store.remove_if_empty(run_id)
 
 
@@ -127,16 +133,30 @@ def forget_history() -> None:
                 forget(db, transfers.c.id.in_(batch) & transfers.c.status.in_(FINISHED))
 
 
-def room_for(feed: Feed, stored: int) -> int:
-    """How many more bytes a Destination that holds `stored` may take. Negative when it is over."""
+def overflows(feed: Feed, db: Connection | None = None) -> bool:
+    """Whether a Backup Host takes what the store can't."""
+    return fleet(db).group(feed.spec.transfer_group).backup_id is not None
+
+
+def _room_here(stored: int) -> int:
     free = store.room()
-    room = min(free, int(SHARE * (stored + free)) - stored)
+    return min(free, int(SHARE * (stored + free)) - stored)
+
+
+def fits_here(feed: Feed, size: int) -> bool:
+    with reading() as db:
+        return size < _room_here(destination_row(db, feed.id).stored)
+
+
+def room_for(feed: Feed, stored: int, db: Connection | None = None) -> int:
+    """How many more bytes a Destination that holds `stored` may take. Negative when it is over."""
+    room = ENDLESS if overflows(feed, db) else _room_here(stored)
     return min(room, feed.spec.max_stored - stored) if feed.spec.max_stored > 0 else room
 
 
 def most_ever(feed: Feed) -> int:
     """No purging makes room for a file larger than this."""
-    return feed.spec.max_stored if feed.spec.max_stored > 0 else store.capacity()
+    return feed.spec.max_stored if feed.spec.max_stored > 0 else ENDLESS if overflows(feed) else store.capacity()
 
 
 def make_room(feed: Feed, size: int) -> None:
@@ -183,7 +203,10 @@ def _no_room(feed: Feed, stored: int, size: int, *, capped: bool) -> StoreFullEr
 
 
 def note_full(feed: Feed, error: StoreFullError) -> None:
+    """A store that fills again as soon as it has room is still the same incident."""
     with writing() as db:
-        if destination_row(db, feed.id, lock=True).full_since is None:
-            update_destination(db, feed.id, full_since=time.time())
-            give(db, Event.STORE_FULL, feed.name, str(error))
+        row, now = destination_row(db, feed.id, lock=True), time.time()
+        if row.full_since is None:
+            update_destination(db, feed.id, full_since=now, full_told_at=now)
+            if now - row.full_told_at > HOUR:
+                give(db, Event.STORE_FULL, feed.name, str(error))

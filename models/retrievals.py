@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from models import copies
 from models.deliveries import Claim, with_files
 from models.events import give
 from models.feeds import Feed, FeedHost
@@ -14,6 +15,7 @@ from models.ledger import batches, insert_all
 from models.moves import NOW, THESE, Move, Where, forget, move, owned
 from models.network import Network
 from models.records import version_columns
+from models.settings import settings
 from models.tables import RETRIEVABLE, Transfer, files, records, transfers
 from rules.entries import Entry
 from rules.events import Event
@@ -66,7 +68,12 @@ def schedule(db: Connection, feed: Feed, host: FeedHost, wanted: Sequence[Wanted
         for each, id in zip(new, file_ids, strict=True)
     ]
     ids = insert_all(db, transfers, rows)
-    move(db, transfers.c.id.in_(ids), Status.SCHE, f"discovered on {host.name}")
+    move(
+        db,
+        transfers.c.id.in_(ids),
+        Status.SCHE,
+        f"{'discovered on' if host.id in feed.sources else 'to be fetched from'} {host.name}",
+    )
     fresh = iter(ids)
     return [each.failed_as if each.failed_as and each.failed_as in kept else next(fresh) for each in wanted]
 
@@ -110,7 +117,14 @@ _UNDER_WAY = (
     .select_from(transfers.join(files))
     .where(transfers.c.destination_id == sa.bindparam("destination"), transfers.c.status == Status.FETC)
 )
-_CLAIM = Move(THESE, Status.FETC, run_id=sa.bindparam("owner"), host_id=sa.bindparam("host"), started_at=NOW)
+_CLAIM = Move(
+    THESE,
+    Status.FETC,
+    run_id=sa.bindparam("owner"),
+    host_id=sa.bindparam("host"),
+    mover=sa.bindparam("by"),
+    started_at=NOW,
+)
 
 
 def head(db: Connection, feed: Feed, host_id: int, most: int) -> dict[int, int]:
@@ -134,7 +148,7 @@ def claim(
         ids.append(id)
     if not ids:
         return []
-    rows = _CLAIM(db, f"retrieving from {host.name}", ids=ids, owner=run_id, host=host.id)
+    rows = _CLAIM(db, f"retrieving from {host.name}", ids=ids, owner=run_id, host=host.id, by=settings().mover_name)
     return with_files(db, sorted(rows, key=lambda row: ids.index(row.id)))
 
 
@@ -164,11 +178,19 @@ def discard(db: Connection, run_id: str, transfer: Transfer) -> None:
     forget(db, owned(run_id, transfer.id))
 
 
-def safely_stored(db: Connection, ids: Sequence[int]) -> set[int]:
-    """Those of the transfers whose bytes are in the store, or were until they had been delivered."""
-    safe = files.c.checksum.is_not(None) & (transfers.c.keeps_file | (transfers.c.status == Status.DONE))
-    query = sa.select(transfers.c.id).join(files).where(safe)
-    return {id for batch in batches(ids) for id in db.scalars(query.where(transfers.c.id.in_(batch)))}
+def safely_stored(db: Connection, feed: Feed, ids: Sequence[int]) -> set[int]:
+    """Those of the transfers that are delivered, or stored as many times as the Destination's group asks."""
+    query = (
+        sa.select(*transfers.c["id", "file_id", "status", "keeps_file"])
+        .join(files)
+        .where(files.c.checksum.is_not(None))
+    )
+    safe = set()
+    for batch in batches(ids):
+        rows = db.execute(query.where(transfers.c.id.in_(batch))).all()
+        copied = copies.enough_copies(db, feed, [row.file_id for row in rows if row.keeps_file])
+        safe |= {row.id for row in rows if row.file_id in copied or (row.status == Status.DONE and not row.keeps_file)}
+    return safe
 
 
 def unclaim(db: Connection, run_id: str, ids: Sequence[int]) -> None:
@@ -202,5 +224,5 @@ def drop_strays(db: Connection, feed: Feed) -> None:
     """Stop retrievals from Hosts that are no longer the Destination's Acquisition Hosts."""
     sources = [id for id, host in feed.hosts.items() if host.pool is Pool.RETRIEVAL]
     stray = sa.text(RETRIEVABLE) & (transfers.c.destination_id == feed.id) & transfers.c.via.not_in(sources)
-    reason = "its Acquisition Host was removed before it was retrieved"
+    reason = "its Host was removed before it was retrieved"
     move(db, stray, Status.STOP, reason, error=reason)

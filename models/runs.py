@@ -8,16 +8,14 @@ from typing import cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import store
+from models import copies, store
 from models.ledger import reading, writing
 from models.moves import leave_litter, move, requeue
 from models.settings import settings
-from models.tables import Run, associations, destinations, files, runs, slots, transfers
+from models.tables import Run, associations, destinations, errands, runs, slots, transfers
 from rules.errors import InterruptError
 from rules.statuses import Status
 
-HEARTBEAT = 5.0
-SILENT_FOR_DEAD = 45.0
 TAKEN_OVER = "this run was silent for too long, and its work has been taken over"
 NOBODY = ""  # as a slot's run: the slot is free, and its lease is still to be released
 
@@ -28,7 +26,7 @@ def lock_path(run_id: str) -> Path:
 
 
 def is_alive(run: Run) -> bool:
-    if run.dead or time.time() - run.heartbeat_at > SILENT_FOR_DEAD:
+    if run.dead or time.time() - run.heartbeat_at > settings().dead_after:
         return False
     try:
         with lock_path(run.id).open() as file:
@@ -73,19 +71,20 @@ def take_back(run: Run, reason: str) -> None:
         db.execute(slots.update().where(slots.c.run_id == run.id).values(run_id=NOBODY, limits={}, line=""))
         cut_cycles = associations.update().where(associations.c.discovery_run_id == run.id)
         db.execute(cut_cycles.values(discovery_run_id=None, discovery_requested_at=time.time()))
-    _tidy(run.id)
+        db.execute(errands.update().where(errands.c.run_id == run.id).values(run_id=None))
+    _tidy(run)
 
 
-def _tidy(run_id: str) -> None:
+def _tidy(run: Run) -> None:
     # The row goes last: while it stays, a crash here is finished by the next reclaim.
-    with reading() as db:
-        named = set(
-            db.scalars(sa.select(files.c.copy_key).where(files.c.copy_key.between(f"{run_id}/0", f"{run_id}/g")))
-        )
-    store.tidy(run_id, named)
+    if here := run.store == store.identity():
+        with reading() as db:
+            named = copies.named(db, run.id)
+        store.tidy(run.id, named)
     with writing() as db:
-        db.execute(runs.delete().where(runs.c.id == run_id))
-    lock_path(run_id).unlink(missing_ok=True)
+        if db.execute(runs.delete().where(runs.c.id == run.id)).rowcount and not here:
+            copies.discard(db, [(run.store, run.id)])
+    lock_path(run.id).unlink(missing_ok=True)
 
 
 def reclaim(destination_id: int | None = None) -> list[Run]:

@@ -11,9 +11,10 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.feeds import Feed, all_hosts, destination_row, lines
+from models.fleet import fleet
 from models.moves import Where
 from models.portable import Value, among, matching
-from models.tables import SELECTED, RawText, files, hosts, transfers
+from models.tables import SELECTED, RawText, files, hosts, replicas, transfers
 from rules.failover import Selection
 from rules.metadata import Metadata, product_step, timeline_label
 from rules.search import KEYS, Condition, Kind, Query, check_text
@@ -30,7 +31,7 @@ _DONE = transfers.c.status == Status.DONE
 
 # What columns and search keys stand for.
 OF_TRANSFER: dict[str, Value] = {
-    **{name: transfers.c[name] for name in ("id", "target", "status", "priority", "asap", "standby")},
+    **{name: transfers.c[name] for name in ("id", "target", "status", "priority", "asap", "standby", "mover")},
     **{name: transfers.c[f"{name}_at"] for name in ("queued", "scheduled", "started", "finished", "expires")},
     "identity": transfers.c.target,
     "delivered": sa.case((_DONE, sa.func.coalesce(transfers.c.delivered, transfers.c.target))),
@@ -163,4 +164,9 @@ def _flag(key: str) -> Where:
             return transfers.c.expires_at.is_not(None) & (transfers.c.expires_at <= time.time())
         case "deleted":  # it was stored once
             return ~transfers.c.keeps_file & whose_file(files.c.checksum.is_not(None))
+        case "replicated":
+            return sa.exists().where(replicas.c.file_id == transfers.c.file_id)
+        case "proxy":
+            continental = [mover.store for mover in fleet().movers.values() if mover.continental]
+            return sa.exists().where(replicas.c.file_id == transfers.c.file_id, replicas.c.store.in_(continental))
     return OF_TRANSFER[key]

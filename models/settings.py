@@ -1,5 +1,6 @@
 """Settings, from `TRADEWIND_*` variables."""
 
+import os
 import secrets
 import socket
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from rules.catalogue.specs import DEFAULT_GROUP, check_name
 from rules.errors import InputError
 from rules.units import DAY, Duration, Size
 
@@ -40,6 +42,18 @@ class Settings(BaseSettings):
     max_retrievals: int = 60
     """Retrievals at once, over all Destinations. 0 starts none; a negative number is no limit."""
 
+    mover_name: Annotated[str, AfterValidator(check_name)] = Field(default_factory=socket.gethostname)
+    """This Mover's name. By default, the machine's."""
+
+    group: str = DEFAULT_GROUP
+    """This Mover's Transfer Group."""
+
+    store: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] | None = None
+    """The store's directory, if not in the home. Movers that name the same one share it."""
+
+    dead_after: Annotated[Duration, Field(ge=3)] = 45.0
+    """How long a run may be silent before its work is taken over. A Mover counts as away after a third of it."""
+
     store_reserve: Size | None = None
     """Free space that the store leaves for the ledger. By default 1 GiB, or a tenth of a smaller disk."""
 
@@ -66,10 +80,6 @@ class Settings(BaseSettings):
 
     external_auth: SecretStr | None = Field(default=None, validation_alias="PREFECT_API_AUTH_STRING")
     """That server's `user:password`."""
-
-    @property
-    def mover_name(self) -> str:
-        return socket.gethostname()
 
     @property
     def embedded_api_url(self) -> str:
@@ -105,18 +115,25 @@ class Settings(BaseSettings):
 
     def secret(self, name: str) -> str:
         """32 random bytes as text, made on first use and then the same for every process."""
-        path = self.directory("secrets") / name
-        if not path.exists():
-            draft = path.with_name(f".{secrets.token_hex(8)}")
-            draft.touch(mode=0o600)
-            try:
-                draft.write_text(secrets.token_urlsafe(32))
-                path.hardlink_to(draft)
-            except FileExistsError:
-                pass  # another process was first
-            finally:
-                draft.unlink()
-        return path.read_text().strip()
+        return token_in(self.directory("secrets") / name, 32)
+
+
+def token_in(path: Path, size: int) -> str:
+    """The random text in a file, which is made if it isn't there."""
+    if not path.exists():
+        draft = path.with_name(f".{secrets.token_hex(8)}")
+        draft.touch(mode=0o600)
+        try:
+            with draft.open("w") as file:
+                file.write(secrets.token_urlsafe(size))
+                file.flush()
+                os.fsync(file.fileno())
+            path.hardlink_to(draft)
+        except FileExistsError:
+            pass  # another process was first
+        finally:
+            draft.unlink()
+    return path.read_text().strip()
 
 
 @cache

@@ -9,16 +9,17 @@ import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from models.settings import settings
-from rules.errors import DamagedCopyError, StoreFullError
+from models.settings import settings, token_in
+from rules.errors import DamagedCopyError, OriginError, StoreFullError
 from rules.units import format_size
 
+IDENTITY = ".identity"
 DEFAULT_RESERVE = 1 << 30
 LOOK_EVERY = 16 << 20  # bytes written between looks at the free space
 
@@ -27,11 +28,28 @@ class Copy(NamedTuple):
     key: str
     size: int
     checksum: str
+    store: str | None = None  # if it was not written to this one
 
 
 @cache
 def root() -> Path:
-    return settings().directory("store")
+    return settings().store or settings().directory("store")
+
+
+def identity() -> str:
+    """Names this store in the ledger. Movers that share a store see the same, and one that is wiped gets another."""
+    if settings().store is None:
+        settings().directory("store")
+    with _disk_errors():
+        return token_in(root() / IDENTITY, 9)
+
+
+def new_key(run_id: str) -> str:
+    return f"{run_id}/{secrets.token_hex(8)}"
+
+
+def has(key: str) -> bool:
+    return os.access(f"{root()}/{key}", os.F_OK)
 
 
 def room() -> int:
@@ -54,7 +72,7 @@ class Writer:
     """Streams a new copy to disk. Unless `finish` is called in the block, nothing of it remains."""
 
     def __init__(self, run_id: str) -> None:
-        self._key = f"{run_id}/{secrets.token_hex(8)}"
+        self._key = new_key(run_id)
         self._hash = hashlib.sha256()
         self._size = 0
         self._finished = False
@@ -76,17 +94,13 @@ class Writer:
         self._hash.update(data)
         self._size += len(data)
 
-    @property
-    def checksum(self) -> str:
-        return self._hash.hexdigest()
-
     def finish(self) -> Copy:
         """Flush the bytes. `sync` must follow, for its name, before the ledger records the copy."""
         with _disk_errors():
             self._file.flush()
             os.fsync(self._file.fileno())
         self._finished = True
-        return Copy(self._key, self._size, self.checksum)
+        return Copy(self._key, self._size, self._hash.hexdigest())
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):  # only what is being thrown away can still be unwritten
@@ -97,35 +111,49 @@ class Writer:
 
 def sync(run_id: str) -> None:
     """Put the names of a run's new copies on stable storage, all at once."""
-    with _disk_errors():
-        _sync_directory(root() / run_id)
+    if has(run_id):  # all may have gone to the Backup Host
+        with _disk_errors():
+            _sync_directory(root() / run_id)
 
 
-class Reader:
-    """Reads a stored copy, and raises rather than give the last bytes of one that is damaged."""
+class Checked:
+    """Reads a copy, and raises rather than give the last bytes of one that is damaged."""
 
-    def __init__(self, copy: Copy) -> None:
-        self._copy = copy
+    def __init__(self, source: Callable[[int], bytes], size: int, checksum: str, what: str) -> None:
+        self._source, self._left, self._checksum, self._what = source, size, checksum, what
         self._hash = hashlib.sha256()
-        self._left = copy.size
 
     def read(self, size: int) -> bytes:
         if not self._left:
             return b""
+        data = self._source(min(size, self._left))
+        self._hash.update(data)
+        self._left -= len(data)
+        if not data or (not self._left and self._hash.hexdigest() != self._checksum):
+            raise DamagedCopyError(f"{self._what} does not match its checksum")
+        return data
+
+
+def read(copy: Copy) -> Callable[[int], bytes]:
+    path, offset = f"{root()}/{copy.key}", 0
+
+    def read_on(size: int) -> bytes:
+        nonlocal offset
         try:
             # Opened for each read, so that a file which is claimed and never sent holds no descriptor.
-            descriptor = os.open(f"{root()}/{self._copy.key}", os.O_RDONLY)
+            descriptor = os.open(path, os.O_RDONLY)
             try:
-                data = os.pread(descriptor, min(size, self._left), self._copy.size - self._left)
+                data = os.pread(descriptor, size, offset)
             finally:
                 os.close(descriptor)
         except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise OriginError(f"the stored copy can't be read just now: {error.strerror}") from error
             raise DamagedCopyError(f"the stored copy can't be read: {error.strerror}") from error
-        self._hash.update(data)
-        self._left -= len(data)
-        if not data or (not self._left and self._hash.hexdigest() != self._copy.checksum):
-            raise DamagedCopyError("the stored copy does not match its checksum")
+        offset += len(data)
         return data
+
+    return Checked(read_on, copy.size, copy.checksum, "the stored copy").read
 
 
 def remove(key: str) -> None:

@@ -116,6 +116,7 @@ class Destination(Table, table=True):
     selection: dict[str, Any] = Field(default_factory=dict, sa_type=sa.JSON)  # see rules.failover
     stored: int = Field(default=0, sa_type=sa.BigInteger)  # bytes of the files that its transfers keep
     full_since: float | None = None  # while the store has no room for it
+    full_told_at: float = 0.0
     last_transfer_at: float | None = None
 
 
@@ -148,6 +149,7 @@ class DataFile(Table, table=True):
     arrived_at: float | None = None  # None until it is stored
     checksum: str | None = None  # SHA-256
     copy_key: str | None = Field(default=None, index=True)  # its place in the store; None when purged
+    store: str | None = None  # the one that has its first copy
     labels: dict[str, str] = Field(default_factory=dict, sa_type=sa.JSON)  # its metadata
     handling: dict[str, Any] | None = Field(default=None, sa_type=sa.JSON)  # see rules.verdicts.Handling
 
@@ -207,6 +209,7 @@ class Transfer(Table, table=True):
     cut_at: float | None = None  # when a connection last broke under it
     run_id: str | None = None
     host_id: int | None = _refers("host", "SET NULL", default=None)  # of the latest attempt
+    mover: str | None = None
     place: str | None = Field(default=None, sa_type=RawText)  # the server and path of the latest attempt
     temporary: str | None = Field(default=None, sa_type=RawText)
     started_at: float | None = None
@@ -258,6 +261,7 @@ class Run(SQLModel, table=True):
     destination_id: int | None = Field(default=None, sa_type=sa.BigInteger, index=True)
     flow_run_id: str | None = None
     mover: str
+    store: str
     started_at: float
     heartbeat_at: float
     closing: bool = False  # it takes no new work
@@ -269,6 +273,7 @@ class WakeUp(SQLModel, table=True):
 
     destination_id: int = _refers("destination", primary_key=True)
     job: str = Field(primary_key=True)
+    mover: str = Field(primary_key=True)  # empty for any
     asked_at: float
 
 
@@ -281,6 +286,49 @@ class Slot(Table, table=True):
     limits: dict[str, int] = Field(sa_type=sa.JSON)
     granted_at: float | None = None
     lease_id: str | None = None  # in Prefect; whoever clears it releases it
+
+
+class Group(SQLModel, table=True):
+    name: str = Field(primary_key=True)
+    spec: dict[str, Any] = Field(sa_type=sa.JSON)
+    layout: dict[str, Any] = Field(sa_type=sa.JSON)  # see models.fleet
+
+
+class Mover(SQLModel, table=True):
+    name: str = Field(primary_key=True)
+    group: str
+    store: str
+    heartbeat_at: float
+
+
+class Replica(SQLModel, table=True):
+    """A further copy of a file, under the same key."""
+
+    file_id: int = _refers("datafile", primary_key=True)
+    store: str = Field(primary_key=True)
+
+
+class Errand(Table, table=True):
+    """A further copy that is still to be made."""
+
+    __table_args__ = (sa.Index("one_errand", "file_id", "store", unique=True), Table.__table_args__)
+
+    id: int = _key()
+    file_id: int = _refers("datafile")
+    store: str
+    host_id: int = _refers("host", index=True)
+    not_before: float
+    run_id: str | None = None
+    error: str | None = Field(default=None, sa_type=RawText)
+
+
+class Discard(Table, table=True):
+    """A copy to remove from a store that the purging process could not reach."""
+
+    id: int = _key()
+    store: str = Field(index=True)
+    key: str
+    not_before: float
 
 
 class Outbox(Table, table=True):
@@ -306,4 +354,6 @@ litter, records = _tables["litter"], _tables["record"]
 runs, wake_ups, slots = _tables["run"], _tables["wakeup"], _tables["slot"]
 servers, probes = _tables["server"], _tables["probe"]
 change_log, alarms = _tables["change"], _tables["alarm"]
+groups, movers = _tables["group"], _tables["mover"]
+replicas, errands, discards = _tables["replica"], _tables["errand"], _tables["discard"]
 outbox, synced = _tables["outbox"], _tables["synced"]

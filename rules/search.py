@@ -30,10 +30,10 @@ class Kind(Enum):
 
 KEYS: dict[str, Kind] = {
     **dict.fromkeys(["target", "delivered", "source", "identity", "checksum", "label"], Kind.TEXT),
-    **dict.fromkeys(["host", "method", "error"], Kind.TEXT),
+    **dict.fromkeys(["host", "method", "mover", "error"], Kind.TEXT),
     **dict.fromkeys(["id", "priority", "tries", "ts"], Kind.NUMBER),
     **dict.fromkeys(["queued", "scheduled", "started", "finished", "expires", "next_try"], Kind.TIME),
-    **dict.fromkeys(["asap", "standby", "expired", "deleted"], Kind.FLAG),
+    **dict.fromkeys(["asap", "standby", "expired", "deleted", "replicated", "proxy"], Kind.FLAG),
     "size": Kind.SIZE,
     "status": Kind.STATUS,
 }
@@ -41,7 +41,6 @@ KEYS: dict[str, Kind] = {
 _WITHOUT_MEANING = {
     "groupby": "retrievals are not grouped; `host=` and `source=` find a Host's files",
     "event": "events are given for every transfer",
-    **dict.fromkeys(["replicated", "proxy", "mover"], "the ledger does not record it"),
 }
 _OPERATORS = ("=", "!=", "<", "<=", ">", ">=")
 

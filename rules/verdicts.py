@@ -48,6 +48,7 @@ class Handling(NamedTuple):
     rechecks: bool = False  # it is fetched once more if it might have changed unseen
     repeats: bool = False  # it is queued even if the same bytes already were
     deletes: bool = False  # `deleteoriginal`
+    indexed: bool = False  # it lists the parts of the file to retrieve
 
     def stored(self) -> dict[str, Any]:
         return self._asdict() | {"listed": self.listed[1:6]}

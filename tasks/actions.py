@@ -124,7 +124,8 @@ def copy_destination(source: str, name: str, *, actor: Actor) -> Result:
 
 def export() -> Catalogue:
     with reading() as db:
-        return catalogue.load_catalogue(db)
+        whole = catalogue.load_catalogue(db)
+    return whole if whole.groups else Catalogue.model_construct(hosts=whole.hosts, destinations=whole.destinations)
 
 
 def hold(destination: str, *, actor: Actor) -> Result:

@@ -9,15 +9,18 @@ from deployments.objects import Job
 from deployments.wake import LOST_AFTER, start_run, wake
 from models import deliveries, retrievals
 from models.feeds import Feed, FeedHost, destination_row, lines, load_feeds
+from models.fleet import Mover, fleet
 from models.ledger import reading
 from models.network import Network
 from models.outcomes import Duty
+from models.reach import may_use, reach_of
 from models.tables import SELECTED, Destination
 from rules.failover import Selection
 from rules.limits import Pool, upper_bound
+from tasks.requests import start_discovery
 
 ENOUGH = 64  # files: counting further would start no more lanes
-LOOK_FOR_ROOM = 5.0  # seconds between tries, while the store is full
+BACKLOG = 8  # files: from this many, every Mover that can is woken
 EARLY = 5.0  # a run for later starts this long before its time, so that it is ready
 SOON = 2 * EARLY  # work that is nearer than this is worth a run's waiting for it
 JOBS = {Pool.RETRIEVAL: Job.RETRIEVE, Pool.DISSEMINATION: Job.DISSEMINATE}
@@ -28,6 +31,10 @@ class Agenda:
     due: dict[Duty, int] = field(default_factory=dict)  # how many files lanes could start on now
     next_at: float | None = None  # when a wait or a pause ends
     closed: bool = False  # the Destination is held, stopped or disabled
+
+    @property
+    def is_pressing(self) -> bool:
+        return bool(self.due) or (self.next_at is not None and self.next_at < time.time() + SOON)
 
     def later(self, at: float | None) -> None:
         if at is not None:
@@ -40,59 +47,75 @@ class Agenda:
             self.due[duty] = files
 
 
-def agenda_of(db: Connection, pool: Pool, feed: Feed, row: Destination) -> Agenda:
+def agenda_of(db: Connection, pool: Pool, feed: Feed, row: Destination, mover: Mover | None) -> Agenda:
+    """For one Mover; or with None, for any."""
     if not feed.may_start(pool, row.state):
         return Agenda(closed=True)
-    return _retrievals(db, feed, row) if pool is Pool.RETRIEVAL else _deliveries(db, feed, row)
+    return _retrievals(db, feed, mover) if pool is Pool.RETRIEVAL else _deliveries(db, feed, row, mover)
 
 
-def _deliveries(db: Connection, feed: Feed, row: Destination) -> Agenda:
+def _deliveries(db: Connection, feed: Feed, row: Destination, mover: Mover | None) -> Agenda:
     agenda = Agenda()
     if not feed.recipients:
         return agenda
     selection, states = Selection(**row.selection), lines(db, feed.id)
     selected = selection.host(feed.recipients)
-    for host in (feed.hosts[id] for id in feed.recipients if _has_slots(feed, feed.hosts[id]) and id in states):
+    proxy = feed.proxies.get(mover.host_id or 0) if mover and mover.continental else None
+    for host in (feed.hosts[id] for id in feed.recipients if id in states and _is_open(feed, feed.hosts[id], mover)):
         if host.id == selected:
-            failing = bool(selection.failures) or states[host.id].down_since is not None
-            duty, not_before = Duty(feed, host, SELECTED, selection.turn, failing), selection.paused_until
+            via, not_before = SELECTED, selection.paused_until
+            on_trial = bool(selection.failures) or states[host.id].down_since is not None
         else:  # one lane is enough for the files that it is offered, and leaves the others to the selected Host
-            duty, not_before = Duty(feed, host, host.id, selection.turn, on_trial=True), 0.0
-        agenda.add(duty, deliveries.count_due(db, feed.id, duty.via, ENOUGH), max(not_before, feed.opens_at()))
+            via, not_before, on_trial = host.id, 0.0, True
+        reach = reach_of(fleet(db), mover, feed, host, states, time.time()) if mover else None
+        duty = Duty(feed, host, via, selection.turn, on_trial, reach, proxy)
+        agenda.add(duty, deliveries.count_due(db, feed.id, via, reach, ENOUGH), max(not_before, feed.opens_at()))
     agenda.later(deliveries.next_wait_ends(db, feed.id))
     return agenda
 
 
-def _retrievals(db: Connection, feed: Feed, row: Destination) -> Agenda:
+def _retrievals(db: Connection, feed: Feed, mover: Mover | None) -> Agenda:
     agenda, states = Agenda(), lines(db, feed.id)
-    for host in feed.sources.values():
-        if _has_slots(feed, host) and (line := states.get(host.id)):
+    for host in () if mover and mover.continental else feed.origins.values():
+        if _is_open(feed, host, mover) and (line := states.get(host.id)):
             duty = Duty(feed, host, host.id, on_trial=bool(line.failures))
-            not_before = line.retry_at if row.full_since is None else time.time() + LOOK_FOR_ROOM
-            agenda.add(duty, len(retrievals.head(db, feed, host.id, ENOUGH)), not_before)
+            agenda.add(duty, len(retrievals.head(db, feed, host.id, ENOUGH)), line.retry_at)
     return agenda
 
 
-def _has_slots(feed: Feed, host: FeedHost) -> bool:
-    return upper_bound(feed.limits(host)) != 0
+def _is_open(feed: Feed, host: FeedHost, mover: Mover | None) -> bool:
+    return upper_bound(feed.limits(host)) != 0 and (mover is None or may_use(mover, host))
 
 
-def arrange_run(pool: Pool, destination_id: int, *, later: bool = True) -> bool:
-    """Wake a run if there is work, and say so. Otherwise schedule one for when there will be, if `later`."""
+def arrange_run(pool: Pool, destination_id: int, *, later: bool = True) -> None:
+    """As `arrange_run_for`, with the Destination as it now is."""
     with reading() as db:
         feeds = load_feeds(db, [destination_id])
-    return any(arrange_run_for(pool, feed, later=later) for feed in feeds)
+    for feed in feeds:
+        arrange_run_for(pool, feed, later=later)
 
 
-def arrange_run_for(pool: Pool, feed: Feed, *, later: bool = True) -> bool:
+def arrange_run_for(pool: Pool, feed: Feed, *, later: bool = True) -> None:
+    """Wake runs where there is work. If there is none, and `later`, schedule one for when there will be."""
+    known = fleet()
+    anywhere = known.is_single and not any(host.spec.movers for host in feed.hosts.values())
+    movers: list[Mover | None] = [None] if anywhere else [*known.serving(feed.spec.transfer_group)]
     with reading() as db:
-        agenda = agenda_of(db, pool, feed, destination_row(db, feed.id))
-    if agenda.due or (agenda.next_at is not None and agenda.next_at < time.time() + SOON):
-        wake(JOBS[pool], feed)
-        return True
-    if later and agenda.next_at is not None:
-        start_run(JOBS[pool], feed.name, at=agenda.next_at - EARLY)
-    return False
+        row = destination_row(db, feed.id)
+        agendas = {mover and mover.name: agenda_of(db, pool, feed, row, mover) for mover in movers}
+    pressing = {name: agenda for name, agenda in agendas.items() if agenda.is_pressing}
+    # A few files that any of them could move are left to one.
+    duties = {(duty.host.id, duty.reach is None or duty.reach.is_whole) for a in pressing.values() for duty in a.due}
+    alike = all(len(a.due) == len(duties) for a in pressing.values()) and all(whole for _, whole in duties)
+    few = all(sum(agenda.due.values()) < BACKLOG for agenda in pressing.values())
+    if pressing and alike and few and not feed.proxies and row.full_since is None:
+        wake(JOBS[pool], feed, sorted(pressing, key=lambda name: name != known.me.name))
+    else:
+        for name in pressing:
+            wake(JOBS[pool], feed, [name])
+    times = [agenda.next_at for agenda in agendas.values() if agenda.next_at is not None]
+    if later and times and not pressing:
+        start_run(JOBS[pool], feed.name, at=min(times) - EARLY)
 
 
 def wake_receivers(network: Network) -> None:
@@ -105,12 +128,15 @@ def wake_receivers(network: Network) -> None:
 def wake_waiting(feeds: list[Feed], lost_after: float = LOST_AFTER, *, later: bool = True) -> None:
     """Start a run wherever there is work and none."""
     for feed in feeds:
-        for pool in Pool:
-            arrange_run_for(pool, feed, later=later)
+        for pool, hosts in ((Pool.RETRIEVAL, feed.origins), (Pool.DISSEMINATION, feed.recipients)):
+            if hosts:
+                arrange_run_for(pool, feed, later=later)
+        if not feed.sources:
+            continue
         with reading() as db:
             state, states = destination_row(db, feed.id).state, lines(db, feed.id)
         for host in feed.sources.values() if feed.may_start(Pool.RETRIEVAL, state) else ():
-            line = states[host.id]
-            asked_at = line.discovery_requested_at
-            if asked_at is not None and asked_at <= time.time() - lost_after and line.discovery_run_id is None:
-                start_run(Job.DISCOVER, feed.name, {"host": host.name})
+            line = states.get(host.id)
+            asked_at = line.discovery_requested_at if line and line.discovery_run_id is None else None
+            if asked_at is not None and asked_at <= time.time() - lost_after:
+                start_discovery(feed, host)

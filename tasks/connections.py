@@ -8,7 +8,7 @@ from operator import methodcaller
 
 import transports
 from deployments.credentials import KINDS, LOGIN_TYPE, block_types, read_block
-from models import host_keys, litter
+from models import host_keys, litter, store
 from models.feeds import FeedHost
 from models.ledger import reading, writing
 from models.settings import settings
@@ -51,7 +51,7 @@ def _endpoint(host: FeedHost, budget: ServerBudget) -> Endpoint:
         login_for(host),
         host.spec.options,
         check_host_key=check_host_key,
-        off_limits=(settings().home,),
+        off_limits=(settings().home, store.root()),
         pace=budget.pace,
     )
 

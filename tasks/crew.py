@@ -11,6 +11,7 @@ from prefect.states import Cancelled, Completed
 from deployments.objects import Job
 from deployments.signals import MAKE_ROOM
 from models.feeds import Feed, FeedHost, current, destination_row
+from models.fleet import fleet
 from models.ledger import reading
 from models.outcomes import Duty
 from models.settings import settings
@@ -20,7 +21,7 @@ from rules.limits import Pool, upper_bound
 from rules.names import printable
 from rules.units import HOUR, MINUTE
 from tasks import artifacts, slots
-from tasks.agenda import SOON, Agenda, arrange_run
+from tasks.agenda import SOON, Agenda, arrange_run, arrange_run_for
 from tasks.doorway import Doorway
 from tasks.flow_run import Log, on_signal, open_feed, owning, plain_errors
 from tasks.lanes import Lane, Tally
@@ -31,6 +32,7 @@ GLANCE = 0.03  # seconds between looks at the Destination's row, which changes w
 SURVEY = 0.2  # between looks at the queue itself
 LONGEST_RUN = HOUR  # then it hands over, which bounds its memory and its log
 TURN_ON_MOVER = MINUTE  # the same, while other runs wait for a place on the Mover
+CALL_OTHERS = 1.0
 MOST_LANES = 64  # for a Host and Destination that have no limit
 MOST_WARNINGS = 20
 STUCK = 1.0  # seconds that a lane gets to notice an interruption, before its connection is cut
@@ -101,7 +103,7 @@ class _Crew:
         self._lanes: list[Lane] = []
         self._doorways: dict[FeedHost, Doorway] = {}
         self._slots = Slots(work.owner.id)
-        self._room_wanted_at = 0.0
+        self._room_wanted_at = self._call_others_at = 0.0
         self._busy_at = time.time()
 
     def run(self) -> None:
@@ -128,9 +130,17 @@ class _Crew:
                     seen, surveyed_at = row, time.monotonic()
                     agenda = self._work.look(row)
                     self._staff(agenda)
+                    self._call_others()
                     if self._done(agenda):
                         return
             time.sleep(GLANCE)
+
+    def _call_others(self) -> None:
+        """Other Movers share a backlog, and take the files that this one may not."""
+        if not fleet().is_single and time.monotonic() > self._call_others_at:
+            self._call_others_at = time.monotonic() + CALL_OTHERS
+            with suppress(UnavailableError):
+                arrange_run_for(self._work.pool, self._work.feed, later=False)
 
     def _glance(self) -> Destination:
         with reading() as db:
@@ -160,6 +170,12 @@ class _Crew:
             if wanted > 0:
                 short[duty] = wanted
         for lane in self._lanes:
+            if (
+                (slot := lane.slot)
+                and slot.duty.reach
+                and any(d.host is lane.host and d.reach != slot.duty.reach for d in agenda.due)
+            ):
+                slot.wanted_back = True  # a Mover has come or gone
             if lane.idle and (slot := lane.slot) and (slot.wanted_back or (short and slot.duty not in agenda.due)):
                 slot.wanted_back = True
                 lane.nudge()

@@ -11,6 +11,7 @@ from deployments.objects import Job
 from models import deliveries, litter, retention, store
 from models.events import NAMED_FILES, give
 from models.feeds import Feed
+from models.fleet import fleet
 from models.ledger import reading, writing
 from models.outcomes import Delivered, Dispatch, Duty
 from models.tables import Destination
@@ -34,9 +35,9 @@ from tasks.connections import knock, login_for, remove_litter, sweep
 from tasks.crew import Work
 from tasks.flow_run import Log
 from tasks.lanes import SMALL, Lane, Tally
-from tasks.originals import read_origin
+from tasks.origins import origins_of
 from tasks.owner import Owner
-from tasks.parcels import Parcel, claim_parcels, reader
+from tasks.parcels import Parcel, claim_parcels
 from tasks.probing import probe
 from tasks.slots import Slot
 from transports.contract import Verified
@@ -82,12 +83,12 @@ class Delivery(Work):
             if self._news.files and time.time() - self._news_since > ANNOUNCE_EVERY:
                 self._clerk.tell(self._announce)
         with reading() as db:
-            agenda = agenda_of(db, self.pool, self.feed, row)
+            agenda = agenda_of(db, self.pool, self.feed, row, fleet(db).me)
             waits_end = deliveries.next_wait_ends(db, self.feed.id)
         if waits_end is not None and waits_end <= time.time():
             with writing() as db:
                 deliveries.end_waits(db, self.feed.id)
-                agenda = agenda_of(db, self.pool, self.feed, row)
+                agenda = agenda_of(db, self.pool, self.feed, row, fleet(db).me)
         if agenda.due and self._follow_selection(Selection(**row.selection)):
             return Agenda(next_at=time.time())
         return agenda
@@ -148,7 +149,7 @@ class Delivery(Work):
         """Send one file. Returns the next, which is claimed just before the recipient can see this one."""
         transfer, duty = parcel.transfer, slot.duty
         ask = cache(lambda: self._clerk.ask_ahead(Next(slot if lane.may_go_on(slot) else None)))
-        if lane.pace < QUICK and parcel.outgoing.size < SMALL:
+        if lane.pace < QUICK and (parcel.file.size or 0) < SMALL:
             ask()
 
         def clear() -> Parcel | None:
@@ -167,7 +168,9 @@ class Delivery(Work):
                 self.warn(f"{duty.host.name} refused {transfer.target}: {error}")
                 self._clerk.tell(partial(Dispatch.refused, transfer=transfer, duty=duty, error=str(error)))
             else:
-                self._clerk.tell(Delivered(transfer, duty, parcel.name, verified, parcel.outgoing.size))
+                self._clerk.tell(
+                    Delivered(transfer, duty, parcel.name, verified, parcel.file.size or 0, parcel.read_from)
+                )
             return clear()
         except (HostError, DamagedCopyError, OriginError, StoreFullError, InterruptError) as error:
             slot.wanted_back = True
@@ -177,28 +180,39 @@ class Delivery(Work):
             return None
 
     def _stage(self, lane: Lane, sender: Sender, parcel: Parcel) -> Verified:
-        """Write the file under its temporary name: from the store, or else by way of its origin."""
-        try:
-            return sender.stage(parcel.outgoing)
-        except DamagedCopyError as error:
-            damage = error
-        if parcel.copy:
-            lane.connection.close()
-        try:
-            copy = read_origin(parcel.file, self.owner.id, lane.check_interrupt)
-        except DamagedCopyError as error:
-            raise DamagedCopyError(f"{damage}, and {error}") from error
-        parcel.outgoing.open, parcel.outgoing.size = partial(reader, copy), copy.size
-        if parcel.copy:
-            self.warn(f"{parcel.transfer.target} was fetched again, because {damage}")
-            store.sync(self.owner.id)
-            self._clerk.ask(partial(Dispatch.recovered, file=parcel.file, copy=copy))
-            store.remove(parcel.copy.key)
-        try:
-            return sender.stage(parcel.outgoing)
-        finally:
-            if not parcel.copy:
-                store.remove(copy.key)
+        """Write the file under its temporary name, from the first place that has it whole."""
+        file, outgoing, here = parcel.file, parcel.outgoing, fleet().me.store
+        causes: list[TradewindError] = []
+        if parcel.copy and (store.has(parcel.copy.key) or file.store == here):
+            try:
+                return sender.stage(outgoing)
+            except DamagedCopyError as damage:
+                causes.append(damage)
+                self._note_damage(lane, parcel, here)
+        outgoing.size = file.size if file.checksum else None
+        for origin in origins_of(lane.feed, file, parcel.transfer.target):
+            outgoing.open, outgoing.announced = partial(lane.borrower.open, origin, file), None
+            try:
+                verified = sender.stage(outgoing)
+            except (DamagedCopyError, OriginError) as error:
+                causes.append(error)
+                self._note_damage(lane, parcel, origin.store if isinstance(error, DamagedCopyError) else None)
+                continue
+            finally:
+                lane.borrower.abandon()
+            if causes:
+                self.warn(f"{parcel.transfer.target} was read from {origin.host.name}, because {causes[0]}")
+            parcel.read_from = origin.host.name
+            return verified
+        story = "; ".join(map(str, causes)) or "no store that this Mover can reach has it"
+        if any(isinstance(cause, OriginError) for cause in causes):
+            raise OriginError(story)
+        raise DamagedCopyError(f"{story}; there is nowhere else to fetch it from")
+
+    def _note_damage(self, lane: Lane, parcel: Parcel, store_id: str | None) -> None:
+        lane.connection.close()  # it was cut short in the middle of a file
+        if store_id:
+            self._clerk.tell(partial(Dispatch.lost, file_id=parcel.file.id, store_id=store_id))
 
     def _give_up(self, lane: Lane, parcel: Parcel, duty: Duty, error: TradewindError) -> None:
         transfer = parcel.transfer

@@ -147,7 +147,8 @@ def _pass_on(feed: Feed, *, left: bool) -> None:
 def _delete(host: FeedHost, connection: transports.connection.Connection, found: Survey, report: Report) -> None:
     for file in found.to_delete.values():
         try:
-            if remove_unchanged(connection, host.spec.address.locate(file.path), file.entry):
+            unwanted = file.line.options.action == "delete"
+            if remove_unchanged(connection, host.spec.address.locate(file.path), file.entry, blind=unwanted):
                 report.deleted += 1
                 if (known := found.known.get(file.key)) and known.transfer_id:
                     with writing() as db:

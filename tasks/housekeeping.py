@@ -7,8 +7,9 @@ from contextlib import suppress
 from deployments import flow_runs, leases, objects
 from deployments.outbox import send_events
 from deployments.wake import forget_wake_ups
-from models import intake, litter, retention, retrievals, runs
+from models import copies, intake, litter, retention, retrievals, runs
 from models.feeds import Feed, destination_row, load_feeds, load_host
+from models.fleet import fleet
 from models.ledger import reading, writing
 from models.settings import settings
 from rules.errors import StoreFullError
@@ -24,6 +25,8 @@ LITTER_KEPT = 7 * DAY
 def reclaim() -> int:
     """Take back dead runs' files and slots, and start runs in their place. Returns how many there were."""
     dead = runs.reclaim()
+    if not dead:
+        return 0
     leases.release_owed()
     with reading() as db:
         feeds = load_feeds(db, {run.destination_id for run in dead if run.destination_id})
@@ -36,12 +39,13 @@ def end_zombies(*, mover_is_new: bool = False) -> int:
 
     def overdue(run: dict[str, object]) -> bool:
         labels = run["labels"]
-        ours = isinstance(labels, dict) and labels.get("prefect.worker.name") in (None, settings().mover_name)
+        worker = labels.get("prefect.worker.name") if isinstance(labels, dict) else None
+        ours = worker == settings().mover_name or (worker is None and fleet().is_single)
         return (mover_is_new and ours) or flow_runs.seconds_in_state(run) > UNREGISTERED[str(run["state_type"])]
 
     with reading() as db:
         alive = {run.flow_run_id for run in runs.all_runs(db)}
-    candidates = [run for run in flow_runs.runs_in_pool(flow_runs.UNDER_WAY) if overdue(run)]
+    candidates = [run for run in flow_runs.our_runs(flow_runs.UNDER_WAY) if overdue(run)]
     with reading() as db:
         alive |= {run.flow_run_id for run in runs.all_runs(db)}
     return flow_runs.end_zombies(candidates, alive)
@@ -65,7 +69,7 @@ def end_full_stores(feeds: list[Feed]) -> None:
     for feed in feeds:
         with reading() as db:
             full = destination_row(db, feed.id).full_since is not None
-            retrieving = full and any(retrievals.head(db, feed, id, 1) for id in feed.sources)
+            retrieving = full and any(retrievals.head(db, feed, id, 1) for id in feed.origins)
         if full and not retrieving:
             with suppress(StoreFullError):
                 retention.make_room(feed, 1)
@@ -89,5 +93,6 @@ def recover() -> None:
     free_leaked_slots(feeds)
     end_zombies(mover_is_new=True)
     flow_runs.collapse_missed_polls()
+    copies.repair(feeds)
     wake_waiting(feeds, lost_after=0)
     send_events()

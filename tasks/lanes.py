@@ -21,6 +21,7 @@ from tasks import slots
 from tasks.connections import connection_to
 from tasks.doorway import Doorway
 from tasks.flow_run import as_is
+from tasks.origins import Borrower
 from tasks.owner import Owner
 from tasks.slots import Slot
 
@@ -57,6 +58,8 @@ class Lane:
         self.ending = False
         self._slots: queue.SimpleQueue[Slot | None] = queue.SimpleQueue()
         self._nudged = threading.Event()
+        self.check_interrupt = owner.check
+        self.borrower = Borrower(owner.check)
         self.connection = connection_to(host, self.check_interrupt, doorway.enter)
         self._future: PrefectFuture[None] | None = None
         self.finished = threading.Event()
@@ -99,6 +102,7 @@ class Lane:
             raise
         finally:
             self.connection.close()
+            self.borrower.close()
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -124,10 +128,6 @@ class Lane:
             if not nudged or time.monotonic() > deadline:
                 break
         return None
-
-    def check_interrupt(self) -> None:
-        if reason := self._owner.stop_reason:
-            raise InterruptError(reason)
 
 
 @task(name="lane", cache_policy=NO_CACHE, persist_result=False)

@@ -10,13 +10,13 @@ from typing import Self
 from deployments import leases
 from deployments.outbox import send_events
 from deployments.wake import forget_wake_up
-from models import runs
+from models import runs, store
 from models.feeds import Feed, destination_row
 from models.ledger import writing
 from models.settings import settings
 from models.tables import Run
 from models.tables import runs as table
-from rules.errors import TradewindError
+from rules.errors import InterruptError, TradewindError
 
 
 class Owner:
@@ -36,6 +36,7 @@ class Owner:
             destination_id=feed.id if feed else None,
             flow_run_id=flow_run_id,
             mover=settings().mover_name,
+            store=store.identity(),
             started_at=now,
             heartbeat_at=now,
         )
@@ -49,7 +50,7 @@ class Owner:
                 destination_row(db, destination_id, lock=True)
                 others = runs.working_runs(db, destination_id, self._run.job)
                 self.redundant = any(other.mover == self._run.mover for other in others)
-                forget_wake_up(db, self._run.job, destination_id)
+                forget_wake_up(db, self._run.job, destination_id, [None, self._run.mover])
             db.execute(table.insert(), self._run.model_dump() | {"closing": self.redundant})
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
         return self
@@ -75,6 +76,10 @@ class Owner:
         self.failure = self.failure or error
         self.stop(str(error))
 
+    def check(self) -> None:
+        if self.stop_reason:
+            raise InterruptError(self.stop_reason)
+
     def close(self) -> None:
         """Take no new work. Whoever brings some from now on wakes another run."""
         with writing() as db:
@@ -83,9 +88,9 @@ class Owner:
     def _beat(self) -> None:
         beat = table.update().where(table.c.id == self.id, ~table.c.dead)
         last = time.monotonic()
-        while not self._ended.wait(1):
+        while not self._ended.wait(min(1, settings().dead_after / 9)):
             with suppress(TradewindError):
-                if time.monotonic() - last >= runs.HEARTBEAT:
+                if time.monotonic() - last >= settings().dead_after / 9:
                     with writing() as db:
                         if not db.execute(beat, {"heartbeat_at": time.time()}).rowcount:
                             self.stop(runs.TAKEN_OVER)

@@ -26,23 +26,24 @@ class Parcel:
     name: str  # as the Directory gave it
     outgoing: Outgoing
     litter: dict[int, str]  # earlier attempts' temporary files
+    read_from: str | None = None  # the Host, if this store did not have it
 
     def ready(self) -> Outgoing | None:
         """The file, if it may be opened on the server ahead of its turn."""
-        return self.outgoing if self.copy and not self.litter else None
+        return self.outgoing if self.copy and not self.litter and store.has(self.copy.key) else None
 
 
 def reader(copy: store.Copy | None) -> Read:
     if copy is None:
         raise DamagedCopyError("it is not in the store")
-    return store.Reader(copy).read
+    return store.read(copy)
 
 
 def claim_parcels(dispatch: Dispatch, duty: Duty, run_id: str, most: int) -> list[Parcel]:
     """Claim up to `most` files, and record where each is going."""
     db, parcels, deadline = dispatch.db, list[Parcel](), time.monotonic() + PATIENCE
     while (wanted := most - len(parcels)) and time.monotonic() < deadline and dispatch.stands(duty):
-        claims = deliveries.claim(db, duty.feed, duty.host, duty.via, run_id, wanted)
+        claims = deliveries.claim(db, duty.feed, duty.host, duty.via, duty.reach, run_id, wanted)
         if claims and duty.host.spec.template.runs_script:
             with dispatch.unlocked():  # an operator's script must not hold up the ledger
                 names = [_name(duty, claim) for claim in claims]

@@ -11,6 +11,7 @@ from models.intake import NO_HOST
 from models.ledger import batches, reading, writing
 from models.network import load_network
 from rules.aliases import Route
+from rules.catalogue.specs import HostType
 from rules.entries import Entry
 from rules.errors import FileError, HostError, InputError
 from rules.facts import TransferFacts
@@ -58,7 +59,7 @@ def mark_seen(feed: Feed, host: str | None) -> int:
 
 def _surveys(feed: Feed, host: str | None) -> Iterator[tuple[FeedHost, Survey]]:
     """Of Acquisition Hosts in use or not, since a look is how an operator prepares one."""
-    sources = [each for each in feed.hosts.values() if each.pool is Pool.RETRIEVAL]
+    sources = [each for each in feed.hosts.values() if each.spec.type is HostType.ACQUISITION]
     if not (sources := [each for each in sources if host is None or each.name.lower() == host.lower()]):
         raise InputError(f"{feed.name} has no Acquisition Host{f' {host}' if host else ''}")
     for source in sources:

@@ -1,10 +1,12 @@
 """Asking for discovery. The request is in the ledger, so it outlives a run that is lost."""
 
+import random
 import time
 
 from deployments.objects import Job
 from deployments.wake import start_run
 from models.feeds import Feed, FeedHost, update_line
+from models.fleet import fleet
 from models.ledger import writing
 from rules.errors import InputError
 from rules.language.source import suggestion
@@ -24,4 +26,16 @@ def request_discovery(feed: Feed, host: str | None) -> None:
     with writing() as db:
         for source in sources_named(feed, host):
             update_line(db, feed.id, source.id, discovery_requested_at=time.time())
-    start_run(Job.DISCOVER, feed.name, {"host": host})
+    sources = sources_named(feed, host)
+    if any(source.spec.movers for source in sources):
+        for source in sources:
+            start_discovery(feed, source)
+    else:
+        start_run(Job.DISCOVER, feed.name, {"host": host})
+
+
+def start_discovery(feed: Feed, host: FeedHost) -> None:
+    """On a Mover that may connect to the Host. With none there, housekeeping asks again."""
+    allowed = [mover.name for mover in fleet().serving(feed.spec.transfer_group) if mover.name in host.spec.movers]
+    if allowed or not host.spec.movers:
+        start_run(Job.DISCOVER, feed.name, {"host": host.name}, mover=random.choice(allowed) if allowed else None)

@@ -15,7 +15,8 @@ from deployments.objects import Job
 from models import health, retention, retrievals, store
 from models.deliveries import Claim
 from models.feeds import Feed, FeedHost, current, destination_row, lines, update_destination
-from models.intake import Arrival, lock_network
+from models.fleet import fleet
+from models.intake import Arrival, copy_columns, lock_network
 from models.ledger import reading, writing
 from models.moves import owned
 from models.network import load_network
@@ -36,19 +37,22 @@ from rules.errors import (
 )
 from rules.limits import Pool
 from rules.names import printable
-from rules.units import format_size
+from rules.units import MINUTE, format_size
 from rules.verdicts import Handling
-from tasks.agenda import LOOK_FOR_ROOM, Agenda, agenda_of, wake_receivers
+from tasks.agenda import Agenda, agenda_of, wake_receivers
 from tasks.clerk import Clerk
 from tasks.connections import knock
 from tasks.crew import Work
 from tasks.flow_run import Log
 from tasks.lanes import SMALL, Lane
+from tasks.origins import Origin, read_remote
+from tasks.overflow import open_writer
 from tasks.owner import Owner
 from tasks.requests import request_discovery
 from tasks.slots import Slot
-from transports.download import download, remove_unchanged
+from transports.download import remove_unchanged
 
+LOOK_FOR_ROOM = 1.0  # seconds between tries, while the store is full
 QUICK = 0.5  # seconds a file
 IN_HAND = 0.03  # seconds of work that a lane claims ahead, so that it never waits for a commit
 MOST_IN_HAND = 32
@@ -75,7 +79,7 @@ class Retrieval(Work):
         with reading() as db:
             self._network = load_network(db, feed.id)
         self._unfinished: set[str] = set()  # Hosts with a file that was still being written
-        self._look_for_room_at = 0.0
+        self._full_until = self._store_failed_until = 0.0
 
     @property
     def unsure(self) -> bool:
@@ -86,16 +90,20 @@ class Retrieval(Work):
     def look(self, row: Destination) -> Agenda:
         self._pass_on()
         with reading() as db:
-            agenda = agenda_of(db, self.pool, self.feed, row)
-        if (agenda.due or agenda.next_at) and time.monotonic() > self._look_for_room_at:
+            agenda = agenda_of(db, self.pool, self.feed, row, fleet(db).me)
+        if agenda.due and time.monotonic() > self._full_until:
             self._make_room(row)
-        return agenda
+        return Agenda(next_at=time.time() + LOOK_FOR_ROOM) if agenda.due and self._is_full else agenda
+
+    @property
+    def _is_full(self) -> bool:
+        return time.monotonic() <= self._full_until
 
     def _make_room(self, row: Destination) -> None:
-        """Pause while no next file fits in the store, and go on when one does."""
+        """Pause while no next file fits in this Mover's store, and go on when one does."""
         feed = self.feed
         with reading() as db:
-            heads = [retrievals.head(db, feed, host_id, 1) for host_id in feed.sources]
+            heads = [retrievals.head(db, feed, host_id, 1) for host_id in feed.origins]
             under_way = retrievals.bytes_under_way(db, feed)
         waiting = [(size, id) for head in heads for id, size in head.items()]
         for size, id in waiting:
@@ -104,10 +112,11 @@ class Retrieval(Work):
                 self._clerk.ask(partial(retrievals.fail, feed=feed, where=transfers.c.id == id, error=error))
                 return
         try:
-            if waiting:
-                retention.make_room(feed, under_way + min(size for size, _ in waiting))
+            # What is under way may still fail or be a repeat, so nothing is paused or purged for it.
+            if waiting and not under_way:
+                retention.make_room(feed, min(waiting)[0])
         except StoreFullError as error:
-            self._look_for_room_at = time.monotonic() + LOOK_FOR_ROOM / 5
+            self._full_until = time.monotonic() + LOOK_FOR_ROOM
             if row.full_since is None:
                 self.log.warning("Retrieval is paused: %s", error)
 
@@ -163,7 +172,10 @@ class Retrieval(Work):
 
         try:
             fetched = self._fetch(lane, claim, handling)
-        except ChangedError:
+        except ChangedError as error:
+            if host.id not in feed.sources:  # submitted by reference, so no discovery would find it again
+                self._clerk.tell(partial(fail, error=f"{host.name}: {error}"))
+                return
             self.log.info("%s", printable(f"{claim.file.original} is still being written; it will be fetched later."))
             self._clerk.ask(partial(retrievals.discard, run_id=self.owner.id, transfer=transfer))
             if handling.settles:
@@ -178,7 +190,8 @@ class Retrieval(Work):
                 self._clerk.ask(partial(put_back, reason=self.owner.stop_reason or str(error)))
             elif isinstance(error, StoreFullError):
                 self.log.warning("Retrieval is paused: %s", error)
-                self._look_for_room_at = time.monotonic() + LOOK_FOR_ROOM
+                self._full_until = time.monotonic() + 3 * LOOK_FOR_ROOM
+                self._store_failed_until = time.time() + MINUTE  # a Backup Host takes the next files
                 retention.note_full(feed, error)
                 self._clerk.ask(partial(put_back, reason=str(error)))
             else:
@@ -188,7 +201,7 @@ class Retrieval(Work):
                 self._clerk.ask(partial(fail, error=cause) if last else partial(put_back, reason=cause, cut=True))
         else:
             committed = self._clerk.tell(fetched)
-            if handling.deletes and not fetched.unsure:
+            if handling.deletes and not fetched.unsure and fleet().group(feed.spec.transfer_group).copies == 1:
                 committed.result()
                 self._delete_original(lane, claim, fetched.entry)
 
@@ -204,17 +217,17 @@ class Retrieval(Work):
 
     def _fetch(self, lane: Lane, claim: Claim, handling: Handling) -> Fetched:
         started = time.time()
-        host = lane.host.spec
-        with store.Writer(self.owner.id) as writer:
-            path = host.address.locate(claim.file.original)
-            read = download(lane.connection, path, writer.write, claim.file.size, host.options.retrieval)
+        origin = Origin(lane.host, lane.host.spec.address.locate(claim.file.original), indexed=handling.indexed)
+        size, failed = claim.file.size, started < self._store_failed_until
+        with open_writer(lane.feed, self.owner.id, size or 0, self.owner.check, store_failed=failed) as writer:
+            read = read_remote(lane.connection, origin, writer.write, size)
             as_listed = versions.same_version(handling.listed, read)
             if handling.settles and not as_listed:
                 raise ChangedError  # it is not the version that had settled
             copy = writer.finish()
         # Later listings are compared with this. One that had no time to give would hide every later change.
         entry = handling.listed if as_listed or read.time is None else read
-        file = {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "modified_at": entry.time}
+        file = copy_columns(copy) | {"modified_at": entry.time}
         terms = retrievals.terms_of(claim)
         arrival = Arrival(file, terms, self._network.route(terms), force=handling.repeats, retrieval=claim.transfer)
         return Fetched(arrival, lane.host, entry, handling.rechecks and versions.could_change_unseen(entry, started))
@@ -262,7 +275,7 @@ class Retrieval(Work):
                     else:
                         request.slot.wanted_back = True
             for (host, ahead), indexes in asking.items():
-                room = retention.room_for(feed, row.stored)
+                room = retention.room_for(feed, row.stored, db)
                 claims = retrievals.claim(db, feed, host, self.owner.id, len(indexes), room, SMALL if ahead else None)
                 for index, claim in zip(indexes, claims, strict=False):
                     answers[index].append(claim)
@@ -274,4 +287,4 @@ class Retrieval(Work):
         return answers
 
     def _stands(self, duty: Duty, feed: Feed, row: Destination) -> bool:
-        return duty.feed.revision == feed.revision and feed.may_start(self.pool, row.state) and row.full_since is None
+        return duty.feed.revision == feed.revision and feed.may_start(self.pool, row.state) and not self._is_full

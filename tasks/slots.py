@@ -8,6 +8,7 @@ from deployments import leases
 from models import slots
 from models.ledger import reading, writing
 from models.outcomes import Duty
+from models.settings import settings
 from rules.errors import UnavailableError
 from rules.limits import Seat, line_tag, next_grants, should_make_way, trial_limit
 from rules.units import MINUTE
@@ -68,6 +69,8 @@ class Slots:
     def _join(self, duty: Duty) -> _Wait:
         line = line_tag(duty.feed.name, duty.host.name)
         limits = duty.feed.limits(duty.host) | (trial_limit(line) if duty.on_trial else {})
+        line = f"{line}@{settings().mover_name}"  # Movers share a line's slots as lines share a Host's
+        limits[line] = -1
         with writing() as db:
             wait = self._waits[duty.host.id] = _Wait(slots.join_wait(db, self._run_id, line, limits), duty)
         return wait

@@ -11,19 +11,25 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from models import intake, retention, store
-from models.feeds import find_feed
+from models import intake, retention, retrievals, store
+from models.feeds import Feed, destination_row, find_feed
+from models.fleet import fleet
 from models.intake import Arrival, Outcome, Receipt
 from models.ledger import BATCH, batches, reading, writing
 from models.network import Network, load_network
+from models.retrievals import Wanted
 from models.runs import check_owner
 from models.settings import settings
+from rules.entries import Entry
 from rules.errors import InputError, StoreFullError
 from rules.names import clean_target
 from rules.scheduling import Request, Terms, queue_terms
+from rules.statuses import QUEUED, Status
 from rules.units import counted, format_time
-from tasks.actions import Result
+from rules.verdicts import Handling
+from tasks.actions import Result, feed_named
 from tasks.agenda import wake_receivers
+from tasks.overflow import open_writer
 from tasks.owner import Owner
 
 CHUNK = 1 << 20
@@ -122,6 +128,7 @@ def submit(
     with reading() as db:
         network = load_network(db, find_feed(db, destination).id)
     feed = network.origin
+    _check_store()
     wanted = []
     for source in sources:
         asked = request._replace(target=source.target, original=source.path, file_time=source.modified_at)
@@ -134,7 +141,7 @@ def submit(
         try:
             for batch in batches(wanted, max(BATCH // len(network.feeds), 20)):
                 arrivals = []
-                copies = copiers.map(partial(_copy, owner.id, progress), [source for source, _ in batch])
+                copies = copiers.map(partial(_copy, feed, owner, progress), [source for source, _ in batch])
                 for (source, terms), copy in zip(batch, copies, strict=True):
                     if isinstance(copy, str):
                         result.refused.append(f"{source.path}: {copy}")
@@ -156,10 +163,55 @@ def submit(
     return result
 
 
-def _copy(run_id: str, progress: Callable[[int], object], source: Source) -> store.Copy | str:
+def submit_by_reference(
+    destination: str,
+    paths: Sequence[str],
+    target: str | None,
+    request: Request,
+    *,
+    index: bool = False,
+    force: bool = False,
+) -> Submitted:
+    """Queue retrievals from the Destination's Source Host. With `index`, each path lists the parts of one file."""
+    result, now, feed = Submitted(timed=request.at is not None), time.time(), feed_named(destination)
+    if (source := feed.source) is None:
+        raise InputError(f"{feed.name} has no enabled source_host to fetch from")
+    wanted: dict[str, Wanted] = {}
+    for path in dict.fromkeys(paths):
+        name = path.rpartition("/")[2] if path.startswith("/") else path
+        renames = target is not None and not target.endswith("/") and len(paths) == 1
+        asked = request._replace(target=str(target) if renames else f"{target or ''}/{name}", original=path)
+        terms = queue_terms(asked, feed.name, feed.spec.options, now)
+        remote = path if path.startswith("/") else source.spec.under_base(clean_target(path))
+        handling = Handling(Entry(name), repeats=force, indexed=index)
+        if wanted.setdefault(terms.target, Wanted(remote, terms, handling)).path != remote:
+            raise InputError(f"{wanted[terms.target].path} and {remote} would both be delivered as {terms.target}")
+    with writing() as db:
+        destination_row(db, feed.id, lock=True)
+        pending = intake.count_pending(db, feed, (Status.SCHE, Status.FETC, *QUEUED))
+        if reason := intake.over_limit(feed, None, pending + len(wanted) - 1):
+            raise InputError(reason)
+        ids = retrievals.schedule(db, feed, source, list(wanted.values()))
+    result.receipts = [
+        Receipt(t, id=id, scheduled_at=w.terms.scheduled) for (t, w), id in zip(wanted.items(), ids, strict=True)
+    ]
+    return result.wake([feed])
+
+
+def _check_store() -> None:
+    stores = {mover.store for mover in fleet().movers.values()}
+    if stores and store.identity() not in stores:
+        raise InputError(
+            f"no Mover uses the store {store.root()}, so nothing in it would be sent; start one here first"
+        )
+
+
+def _copy(feed: Feed, owner: Owner, progress: Callable[[int], object], source: Source) -> store.Copy | str:
     """The copy, or why there is none."""
-    try:
-        with open(source.path, "rb", buffering=0) as file, store.Writer(run_id) as writer:  # noqa: PTH123
+
+    def copy(*, store_failed: bool) -> store.Copy | str:
+        writer = open_writer(feed, owner.id, source.size, owner.check, store_failed=store_failed)
+        with open(source.path, "rb", buffering=0) as file, writer:  # noqa: PTH123
             before = os.fstat(file.fileno())
             while data := file.read(min(CHUNK, before.st_size + 1)):
                 writer.write(data)
@@ -168,13 +220,21 @@ def _copy(run_id: str, progress: Callable[[int], object], source: Source) -> sto
             if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
                 return "it changed while it was being read"
             return writer.finish()
+
+    try:
+        try:
+            return copy(store_failed=False)
+        except StoreFullError:
+            if not retention.overflows(feed):
+                raise
+            return copy(store_failed=True)
     except OSError as error:
         return str(error.strerror)
 
 
 def _file(source: Source, terms: Terms, copy: store.Copy) -> dict[str, object]:
     origin = {"original": source.path, "modified_at": source.modified_at, "labels": dict(terms.metadata)}
-    return origin | {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum}
+    return origin | intake.copy_columns(copy)
 
 
 def _queue(network: Network, owner: Owner, arrivals: list[Arrival], result: Submitted) -> None:

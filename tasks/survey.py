@@ -76,7 +76,7 @@ def survey(feed: Feed, host: FeedHost, connection: Connection, last_look: float)
         pending = intake.count_pending(db, feed, (Status.SCHE, Status.FETC, *QUEUED))
     _judge(result, last_look, whole=whole)
     _choose(feed, result, pending, whole=whole)
-    _settle_deletions(result)
+    _settle_deletions(feed, result)
     return result
 
 
@@ -194,7 +194,7 @@ def _choose(feed: Feed, result: Survey, pending: int, *, whole: bool) -> None:
             pending += 1
 
 
-def _settle_deletions(result: Survey) -> None:
+def _settle_deletions(feed: Feed, result: Survey) -> None:
     """A file that a line wants is deleted only once this very version is safely stored."""
     concerned = {
         key: file
@@ -209,7 +209,7 @@ def _settle_deletions(result: Survey) -> None:
         and known.transfer_id
     }
     with reading() as db:
-        safe = retrievals.safely_stored(db, list(done.values()))
+        safe = retrievals.safely_stored(db, feed, list(done.values()))
     for key, file in concerned.items():
         if done.get(key) in safe:
             result.to_delete[file.path] = file

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deployments import api
-from deployments.objects import POOL
 from models import alarms, slots, standing
 from models.feeds import Feed, FeedHost, destination_row, lines
+from models.fleet import fleet
 from models.ledger import reading
 from models.runs import working_runs
 from models.standing import Group
 from models.tables import Transfer
+from rules.catalogue.specs import HostType
 from rules.errors import HostError, InputError, UnavailableError
 from rules.failover import Selection
 from rules.limits import Pool, line_tag, upper_bound
@@ -39,7 +40,7 @@ def about_queue(feed: Feed) -> list[Finding]:
     with reading() as db:
         backlog = standing.backlog(db, feed)
         found = [Finding(f"{text[0].upper()}{text[1:]}", "Look at its source") for text in alarms.missed(db, feed)]
-    if feed.sources:
+    if feed.origins:
         found += _obstacles(feed, Pool.RETRIEVAL, busy=bool(backlog.to_retrieve.files))
     found += _obstacles(feed, Pool.DISSEMINATION, busy=bool(backlog.due.files))
     to_retrieve, due, scheduled, retrying, held, failed = backlog
@@ -113,7 +114,7 @@ def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
 def _about_unqueued(feed: Feed, name: str) -> Iterator[Finding]:
     """Discovery doesn't record what it skips, so this lists the Hosts afresh."""
     yield Finding(f"{feed.name} has no transfer of {name}")
-    for host in (host for host in feed.hosts.values() if host.pool is Pool.RETRIEVAL):
+    for host in (host for host in feed.hosts.values() if host.spec.type is HostType.ACQUISITION):
         try:
             entries, notes = rehearsal.dry_run(feed, host.name)
         except (HostError, InputError) as error:
@@ -175,7 +176,7 @@ def _obstacles(feed: Feed, pool: Pool, *, busy: bool) -> Iterator[Finding]:
         return
     selection, blocked = Selection(**row.selection), False
     if pool is Pool.RETRIEVAL:
-        hosts = list(feed.sources.values())
+        hosts = list(feed.origins.values())
         if blocked := bool(row.full_since):
             yield Finding(
                 f"The store has no room for {feed.name}, so retrieval is paused",
@@ -210,13 +211,13 @@ def _obstacles(feed: Feed, pool: Pool, *, busy: bool) -> Iterator[Finding]:
         elif busy:
             yield from _full_limits(feed, host)
     if busy and not blocked and not attended:
-        yield _no_run()
+        yield _no_run(feed.spec.transfer_group)
 
 
 def _full_limits(feed: Feed, host: FeedHost) -> Iterator[Finding]:
     with reading() as db:
         held = [seat for seat in slots.seats(db) if seat.granted_at is not None]
-    ours = sum(seat.line == line_tag(feed.name, host.name) for seat in held)
+    ours = sum(line_tag(feed.name, host.name) in seat.limits for seat in held)
     for tag, limit in feed.limits(host).items():
         if 0 < limit <= sum(tag in seat.limits for seat in held):
             others = f", {limit - ours} of them by other Destinations or Hosts" if ours < limit else ""
@@ -224,14 +225,16 @@ def _full_limits(feed: Feed, host: FeedHost) -> Iterator[Finding]:
             return
 
 
-def _no_run() -> Finding:
+def _no_run(group: str) -> Finding:
     what = "No run is working on it"
     try:
-        pool = api.call("GET", f"/work_pools/{POOL}", allow=[404], timeout=3).json()
+        pool = api.call("GET", f"/work_pools/{group}", allow=[404], timeout=3).json()
     except UnavailableError as error:
         return Finding(f"{what}: {error}".removesuffix("?"))
     if pool.get("is_paused"):
-        return Finding(f"{what}, because the work pool {POOL} is paused", "Resume it in Prefect")
+        return Finding(f"{what}, because the work pool {group} is paused", "Resume it in Prefect")
     if pool.get("status") != "READY":
         return Finding(f"{what}, because no Mover is taking runs", "Start `tradewind up`")
+    if away := [mover.name for mover in fleet().movers.values() if mover.group == group and not mover.live]:
+        return Finding(f"{what}, and it may need a Mover that is away: {', '.join(away)}", "See `tradewind movers`")
     return Finding(f"{what} yet; one starts within a minute", "If none does, see the Mover's log in the home's logs/")

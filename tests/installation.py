@@ -17,8 +17,9 @@ import psutil
 import yaml
 
 from deployments import api
-from models import ledger, store
+from models import fleet, ledger, store
 from models.settings import settings
+from rules.errors import UnavailableError
 from tests.servers import free_port
 from tradewind.cli import main
 
@@ -58,17 +59,23 @@ class Installation:
             finally:
                 _forget_settings()
 
-    def up(self, cwd=None):
+    def up(self, command=(BIN / "tradewind", "up")):
+        self.launch(command)
+        self.await_ready()
+
+    def launch(self, command):
         self.process = subprocess.Popen(
-            [BIN / "tradewind", "up"],
+            command,
             env=os.environ | self.variables,
-            cwd=cwd or self.place,
+            cwd=self.place,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
         self.said = []
         threading.Thread(target=self.said.extend, args=[self.process.stdout], daemon=True).start()
+
+    def await_ready(self):
         eventually(lambda: self.process.poll() is not None or any(line.startswith("Ready") for line in self.said), 150)
         assert self.process.poll() is None, self.said
 
@@ -87,12 +94,15 @@ class Installation:
     def run_process(self, flow_run):
         return psutil.Process(int(flow_run["infrastructure_pid"].rpartition(":")[2]))
 
+    def signal(self, processes, number):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
     def kill_everything(self):
         everything = self.processes()
         for number in (signal.SIGSTOP, signal.SIGKILL):  # frozen first, so that none sees another die
-            for process in everything:
-                with suppress(psutil.NoSuchProcess):
-                    process.send_signal(number)
+            self.signal(everything, number)
         self.process.wait()
 
     def attempt(self, *arguments) -> Output:
@@ -134,11 +144,16 @@ class Installation:
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return Output(done.returncode, done.stdout, done.stderr)
 
+    def client_variables(self):
+        return dict(line.removeprefix("export ").split("=", 1) for line in self.run("env").splitlines())
+
     def prefect(self, *arguments):
         """Prefect's own command line, set up by `tradewind env`."""
-        exported = dict(line.removeprefix("export ").split("=", 1) for line in self.run("env").splitlines())
         return self.spawn(
-            "prefect", *arguments, variables=exported | {"PREFECT_HOME": str(self.place / "cli")}, cwd=self.home
+            "prefect",
+            *arguments,
+            variables=self.client_variables() | {"PREFECT_HOME": str(self.place / "cli")},
+            cwd=self.home,
         ).out
 
     def catalogue(self, hosts=None, destinations=None, **more) -> Path:
@@ -167,9 +182,15 @@ class Installation:
         self.run("wait", destination, "--timeout", "90s")
 
     def stored(self):
-        return [path for path in (self.home / "store").rglob("*") if path.is_file()]
+        return [path for path in (self.home / "store").rglob("*") if path.is_file() and path.name != store.IDENTITY]
 
     # What the Prefect server has.
+
+    def prefect_answers(self):
+        try:
+            return api.call("GET", "/health").is_success
+        except UnavailableError:
+            return False
 
     def events(self, destination, name):
         resource = {"id": [f"tradewind.destination.{destination.lower()}"]}
@@ -212,6 +233,7 @@ class Installation:
 
 
 def _forget_settings():
+    fleet.look_again()
     if ledger.engine.cache_info().currsize:
         ledger.engine().dispose()
     for cached in (settings, ledger.engine, store.root, api._client):

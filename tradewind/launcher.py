@@ -20,6 +20,7 @@ from models.ledger import reading
 from models.settings import settings
 from rules.errors import InputError, TradewindError, UnavailableError
 from tasks.agenda import wake_waiting
+from tasks.movers import enrol
 from tradewind.service import READY, wait_for_server
 
 STOPPING = 15.0  # seconds that a service gets before it is killed
@@ -37,7 +38,9 @@ class Service:
 
     def __init__(self, role: str, title: str, variables: dict[str, str]) -> None:
         self.role, self.title, self._variables = role, title, variables
-        self.log_path = settings().directory("logs") / f"{role}.log"
+        self.log_path = settings().directory("logs") / (
+            f"mover-{settings().mover_name}.log" if role == "mover" else f"{role}.log"
+        )
         self._log = RotatingFileHandler(self.log_path, maxBytes=20 << 20, backupCount=3)
         self.ready = threading.Event()
         self._last_line = ""
@@ -91,7 +94,7 @@ class Service:
 
 
 @contextmanager
-def running(say: Callable[[str], object]) -> Iterator[threading.Event]:
+def running(say: Callable[[str], object], *, mover_only: bool = False) -> Iterator[threading.Event]:
     """Start the services and restart any that dies, until the block ends.
 
     The event is set by SIGINT, SIGTERM or SIGHUP. One that comes before they are ready ends the program.
@@ -101,17 +104,19 @@ def running(say: Callable[[str], object]) -> Iterator[threading.Event]:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda *_: stopping.set())
     with ExitStack() as stack:
-        _claim_home(stack.enter_context((config.directory("runs").parent / "up.lock").open("w")))
-        with reading():  # a ledger that can't be opened is reported here, in one line
-            pass
+        locks = config.directory("locks")
+        if not mover_only:
+            _claim(stack.enter_context((locks / "up").open("w")), "`tradewind up`")
+        _claim(stack.enter_context((locks / f"mover-{config.mover_name}").open("w")), f"the Mover {config.mover_name}")
+        group = enrol()
         services = []
-        if config.embeds_prefect:
+        if config.embeds_prefect and not mover_only:
             if not port_is_free(config.prefect_port):
                 raise InputError(f"port {config.prefect_port} is in use; set TRADEWIND_PREFECT_PORT to another")
             services.append(Service("server", "The Prefect server", server_variables()))
             stack.callback(services[-1].stop)
         tuning = {name: os.environ.get(name, value) for name, value in MOVER_TUNING.items()}
-        services.append(mover := Service("mover", "The Mover", tuning | own_variables()))
+        services.append(mover := Service("mover", "The Mover", tuning | own_variables() | {"TRADEWIND_GROUP": group}))
         stack.callback(mover.stop)
         while not mover.ready.wait(0.1):
             if stopping.is_set():
@@ -126,11 +131,11 @@ def running(say: Callable[[str], object]) -> Iterator[threading.Event]:
         yield stopping
 
 
-def _claim_home(lock: IO[str]) -> None:
+def _claim(lock: IO[str], what: str) -> None:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise InputError(f"`tradewind up` is already running for {settings().home}") from None
+        raise InputError(f"{what} is already running for {settings().home}") from None
 
 
 def port_is_free(port: int) -> bool:

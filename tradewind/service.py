@@ -38,12 +38,14 @@ def _run_mover() -> None:
     from deployments import mover
     from deployments.sync import sync
     from tasks import housekeeping
+    from tasks.watch import Watch
 
     mover.warm_up()
     wait_for_server()
     sync(repair=True, reload_flows=True)
-    housekeeping.recover()
-    anyio.run(mover.Mover(after_crash=housekeeping.reclaim).serve, lambda: print(READY, flush=True))
+    with Watch():
+        housekeeping.recover()
+        anyio.run(mover.Mover(after_crash=housekeeping.reclaim).serve, lambda: print(READY, flush=True))
 
 
 def _die_with_launcher() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from rules import versions
 from rules.entries import Entry
-from rules.errors import ChangedError, HostError, MissingError
+from rules.errors import ChangedError, FileError, HostError, MissingError
 from rules.properties.methods import RateOptions
 from transports.connection import Connection
 from transports.contract import Transport
@@ -72,13 +72,20 @@ class _Progress:
         self.received += len(data)
 
 
-def remove_unchanged(connection: Connection, path: str, version: Entry) -> bool:
-    """Delete a remote file, unless a last look finds that it is no longer that version."""
+def remove_unchanged(connection: Connection, path: str, version: Entry, *, blind: bool = False) -> bool:
+    """Delete a remote file, unless a last look finds that it is no longer that version.
+
+    `blind` deletes one that we may not read.
+    """
     last_byte = max((version.size or 0) - 1, 0) if version.exact_size else 0
     try:
         now = connection.attempt(lambda transport: transport.fetch(path, len, version.size, offset=last_byte))
     except (MissingError, ChangedError):
         return False
+    except FileError:
+        if not blind:
+            raise
+        now = version
     if unchanged := versions.same_version(version, now):
         connection.attempt(lambda transport: transport.remove(path))
     return unchanged

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from rules.catalogue.specs import Filter, HostSpec
 from rules.errors import FileError, HostError, MissingError
@@ -24,9 +25,10 @@ class Outgoing:
 
     path: str
     temporary: str | None
-    size: int
+    size: int | None
     open: Callable[[], Read]  # reads it from the start
     filter: Filter | None = None
+    rewinds: bool = True  # False if `open` gives the rest, and not the start again
     # Called just before the recipient can see the file, where no rename is to follow. Raises to stop that.
     before_last_bytes: Callable[[], object] = lambda: None
     # What the sender keeps between its steps.
@@ -46,12 +48,14 @@ class Sender:
         connection = self._connection
         connection.meter = Meter(self._options, connection.check)
         try:
+            if not file.rewinds and self._makes_directories:  # some servers say that it is missing only after the bytes
+                self._make_directory(file)
             try:
                 return self._stage_resuming(file)
             except MissingError:
-                if not self._makes_directories:
+                if not self._makes_directories or (file.sent and not file.rewinds):
                     raise
-            unmade = connection.attempt(lambda transport: make_directories(transport, posixpath.dirname(file.path)))
+            unmade = self._make_directory(file)
             try:
                 return self._stage_resuming(file)
             except MissingError as error:
@@ -59,14 +63,18 @@ class Sender:
         finally:
             connection.meter = None
 
+    def _make_directory(self, file: Outgoing) -> FileError | None:
+        return self._connection.attempt(lambda transport: make_directories(transport, posixpath.dirname(file.path)))
+
     def _stage_resuming(self, file: Outgoing) -> Verified:
         """The temporary name is this attempt's alone, so what is under it is the start of this very file."""
         offset = 0
         while True:
             try:
-                return self._connection.attempt(lambda transport, at=offset: self._stage(transport, file, at))  # type: ignore[misc]
+                stage = partial(self._stage, file=file, offset=offset)
+                return self._connection.attempt(stage, repeatable=lambda: file.rewinds or not file.sent)
             except HostError as error:
-                if file.temporary is None or file.filter or file.sent - offset < WORTH_RESUMING:
+                if file.temporary is None or file.filter or file.size is None or file.sent - offset < WORTH_RESUMING:
                     raise
                 held = self._connection.reconnect(error).staged_size(file.temporary)
                 if not offset < held <= file.size:

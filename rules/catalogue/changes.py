@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from rules.catalogue.groups import check_relations
 from rules.catalogue.specs import Catalogue, Spec
 from rules.errors import InputError
 from rules.language.source import suggestion
 from rules.names import slug
 
-Kind = Literal["Host", "Destination"]
+Kind = Literal["Host", "Destination", "group"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ def combine(current: Catalogue, written: Catalogue, *, prune: bool = False) -> C
     """What the file names, and unless pruning, all the rest as it is."""
     kept = Catalogue() if prune else current
     return Catalogue.model_construct(
-        hosts=kept.hosts | written.hosts, destinations=kept.destinations | written.destinations
+        groups=kept.groups | written.groups,
+        hosts=kept.hosts | written.hosts,
+        destinations=kept.destinations | written.destinations,
     )
 
 
@@ -43,10 +46,12 @@ def check_whole(result: Catalogue) -> None:
             if receiver not in result.destinations:
                 hint = suggestion(receiver, result.destinations)
                 raise InputError(f"Destination {name}: there is no Destination {receiver} to alias to{hint}")
+    check_relations(result)
 
 
 def compare(before: Catalogue, after: Catalogue) -> list[Change]:
     return [
+        *_compare("group", before.groups, after.groups),
         *_compare("Host", before.hosts, after.hosts),
         *_compare("Destination", before.destinations, after.destinations),
     ]

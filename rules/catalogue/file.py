@@ -6,7 +6,17 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from rules.catalogue.specs import Catalogue, DestinationSpec, Expectation, FieldError, HostSpec, Notifications, Spec
+from rules.catalogue.specs import (
+    Catalogue,
+    DestinationSpec,
+    Expectation,
+    FieldError,
+    GroupSpec,
+    HostSpec,
+    MoverSpec,
+    Notifications,
+    Spec,
+)
 from rules.errors import InputError
 from rules.language.source import suggestion
 
@@ -17,6 +27,8 @@ MOST_VALUES = 300_000  # counted with YAML aliases written out
 _SPECS: dict[str, type[Spec]] = {
     "hosts": HostSpec,
     "destinations": DestinationSpec,
+    "groups": GroupSpec,
+    "movers": MoverSpec,
     "expect": Expectation,
     "notifications": Notifications,
 }

@@ -16,7 +16,10 @@ from rules.deadlines import check_cron
 from rules.errors import InputError
 from rules.events import ALARMS, Event, event_named
 from rules.facts import HostFacts, TransferFacts
+from rules.language.secrets import refuse_secrets
+from rules.language.source import Span
 from rules.listing import Line, Listing, parse_listing
+from rules.names import slug
 from rules.properties import DestinationProperties, HostProperties, parse_properties
 from rules.properties.cloud import StoreOptions
 from rules.properties.http import HttpOptions
@@ -71,6 +74,10 @@ def _check_written(value: object) -> object:
 Written = Annotated[Any, BeforeValidator(_check_written)]
 
 
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 def _block_alone(value: object) -> object:
     return {"block": value} if isinstance(value, str) else value
 
@@ -78,6 +85,10 @@ def _block_alone(value: object) -> object:
 class HostType(StrEnum):
     DISSEMINATION = "dissemination"
     ACQUISITION = "acquisition"
+    SOURCE = "source"
+    BACKUP = "backup"
+    REPLICATION = "replication"
+    PROXY = "proxy"
 
 
 class Filter(StrEnum):
@@ -133,7 +144,7 @@ class HostSpec(Spec):
     """The name of the block that holds the password or key."""
 
     directory: str = ""
-    """What to list (acquisition), or where to deliver (dissemination)."""
+    """What to list (acquisition), where to deliver (dissemination), or a base path (the other types)."""
 
     comment: str = ""
     """A note for operators."""
@@ -149,6 +160,9 @@ class HostSpec(Spec):
 
     enabled: Flag = True
     """A disabled Host is neither listed nor delivered to."""
+
+    movers: Annotated[list[Name], BeforeValidator(_one_or_more)] = []
+    """The only Movers that may connect to it. For a Proxy Host, the one continental Mover whose store it reaches."""
 
     max_connections: Number = 4
     """Files at once, for each Destination. 0 starts none; a negative number is no limit."""
@@ -222,6 +236,18 @@ class HostSpec(Spec):
         whole = plain == self.directory.strip()
         return self.address.locate(f"{plain.rstrip('/')}/" if plain and whole else plain[: plain.rfind("/") + 1])
 
+    def within(self, path: str) -> str:
+        """Where a relative path is on a Host whose Directory is a base path."""
+        return self.address.locate(self.under_base(path))
+
+    def under_base(self, path: str) -> str:
+        base = base_path(self.directory)
+        return f"{base.rstrip('/')}/{path}" if base else path
+
+    def partial_name(self, path: str) -> str | None:
+        """For one of our own copies on its way to this Host. A second try takes up the same name."""
+        return None if self.method.temporary_name("") is None else f"{path}.part"
+
     def name_for(self, facts: TransferFacts) -> Named:
         """Where the Directory puts a file. A `FileError` fails that file."""
         name, options = self.template.resolve(facts), self.options.ectrans
@@ -242,15 +268,21 @@ class HostSpec(Spec):
         with _in_field("properties"):
             notices = list(self.options.notices)
             _ = self.address
-        if self.filter_name and self.type is HostType.ACQUISITION:
+        if self.filter_name and self.type is not HostType.DISSEMINATION:
             raise FieldError("filter_name", "only deliveries are compressed")
+        if self.type is HostType.PROXY and len(self.movers) != 1:
+            raise FieldError("movers", "a Proxy Host names its one continental Mover, as in `movers: [tokyo]`")
+        if self.movers and self.type in (HostType.BACKUP, HostType.REPLICATION):
+            raise FieldError("movers", f"every Mover of its group must reach a {self.type} Host")
         with _in_field("directory"):
             if self.address.scheme == "file" and not self.address.base and not self.directory.strip():
                 raise InputError("a file Host needs a directory, or a path in its URL")
             if self.type is HostType.ACQUISITION:
                 notices += [f"directory: {notice}" for notice in self.listing.notices]
-            else:
+            elif self.type is HostType.DISSEMINATION:
                 _ = self.template
+            else:
+                refuse_secrets(Span.of(self.directory))
         return notices
 
 
@@ -320,6 +352,15 @@ class DestinationSpec(Spec):
     hosts: dict[Name, Number] = Field(default_factory=dict)
     """Its Hosts, each with a priority. The Dissemination Host with the lowest number is the primary."""
 
+    source_host: Name | None = None
+    """A Source Host, to fetch lost copies from again, and files that are submitted by reference."""
+
+    transfer_group: str = DEFAULT_GROUP
+    """The group whose Movers do its work."""
+
+    backup: Flag = False
+    """Keep an extra copy of each file on its group's Backup Host."""
+
     aliases: dict[Name, str] = Field(default_factory=dict)
     """Destinations that get its files too, each with a rule, or "" for every file."""
 
@@ -385,6 +426,39 @@ class DestinationSpec(Spec):
         return notices + [f"alias to {name}: {notice}" for name, rule in written.items() for notice in rule.notices]
 
 
+class MoverSpec(Spec):
+    replication_host: Name | None = None
+    """The Replication Host through which other Movers read and write its store. Its Directory is that store."""
+
+
+def _movers_by_name(value: object) -> object:
+    named = dict.fromkeys(value, "") if isinstance(value, list) and all(isinstance(v, str) for v in value) else value
+    return {name: spec or {} for name, spec in named.items()} if isinstance(named, dict) else named
+
+
+class GroupSpec(Spec):
+    """A Transfer Group, which is a Prefect work pool of the same name."""
+
+    comment: str = ""
+    """A note for operators."""
+
+    movers: Annotated[dict[Name, MoverSpec], BeforeValidator(_movers_by_name)] = Field(default_factory=dict)
+    """Its Movers by name, each with its `replication_host` if it has one."""
+
+    min_replication_count: Annotated[int, Field(ge=1, le=100)] = 1
+    """How many Movers hold each file, counting the first."""
+
+    backup_host: Name | None = None
+    """The Backup Host, which takes files when a store is full, and extra copies for Destinations with `backup`."""
+
+
+def _check_group_name(name: str) -> str:
+    if name != slug(name) or not name or name.startswith("prefect"):
+        raise InputError("a group's name is lower-case letters, digits and dashes, and doesn't start with prefect")
+    return name
+
+
 class Catalogue(Spec):
+    groups: dict[Annotated[str, AfterValidator(_check_group_name)], GroupSpec] = Field(default_factory=dict)
     hosts: dict[Name, HostSpec] = Field(default_factory=dict)
     destinations: dict[Name, DestinationSpec] = Field(default_factory=dict)

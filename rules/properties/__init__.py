@@ -12,7 +12,7 @@ from rules.properties.cloud import AzureOptions, GcsOptions, S3Options
 from rules.properties.destination import IncomingOptions, SchedulerOptions
 from rules.properties.ftp import FtpOptions, FtpsOptions
 from rules.properties.http import HttpOptions, WebdavOptions
-from rules.properties.methods import EctransOptions, RateOptions
+from rules.properties.methods import EctransOptions, ProxyOptions, RateOptions
 from rules.properties.options import Options
 from rules.properties.per_file import AliasRule
 from rules.properties.registry import configure
@@ -34,6 +34,7 @@ class HostProperties(Options):
     ectrans: EctransOptions = Field(default_factory=EctransOptions)
     upload: RateOptions = Field(default_factory=RateOptions)
     retrieval: RateOptions = Field(default_factory=RateOptions)
+    proxy: ProxyOptions = Field(default_factory=ProxyOptions)
     acquisition: AcquisitionOptions = Field(default_factory=AcquisitionOptions)
     file: FileOptions = Field(default_factory=FileOptions)
     sftp: SftpOptions = Field(default_factory=SftpOptions)

@@ -1,6 +1,6 @@
 """Host Properties that say how to talk to the server."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -56,6 +56,18 @@ class RateOptions(Options):
         if self.interrupt_slow and 0 < self.throttle < self.minimum_rate:
             raise ValueError("rateThrottling is below minimumRate, so no transfer could finish")
         return self
+
+
+class ProxyOptions(Options):
+    """For Proxy Hosts."""
+
+    ignored: ClassVar[dict[str, str]] = {
+        "httpProxyUrl httpMoverUrl timeout": "a continental Mover takes its work from Prefect and the ledger",
+        "useDestinationFilter": "files are staged as they are, and compressed when they are delivered",
+    }
+
+    modulo: int = Field(default=3, ge=1)
+    """An internal Mover makes each attempt whose number is a multiple of this."""
 
 
 class MethodOptions(Options):

@@ -36,13 +36,13 @@ def test_whatever_happens_each_target_ends_with_its_newest_version(tw, write):
         waiting = {}  # what the queue should hold: (priority, version) by target
 
         def deliver(parcel):
-            version = int(store.Reader(parcel.copy).read(100))
+            version = int(store.read(parcel.copy)(100))
             assert version >= recipient.get(parcel.transfer.target, 0), "an older version replaced a newer"
             recipient[parcel.transfer.target] = version
             lane.deliver(parcel)
 
         def put_back(parcel):
-            target, version = parcel.transfer.target, int(store.Reader(parcel.copy).read(100))
+            target, version = parcel.transfer.target, int(store.read(parcel.copy)(100))
             if version == newest[target]:
                 waiting[target] = (parcel.transfer.priority, version)
 
@@ -152,7 +152,7 @@ def test_a_delivered_file_is_kept_two_days_and_its_history_a_month(tw, write, mo
         retention.purge()
         retention.forget_history()
         assert (len(tw.stored()), len(tw.transfers("D"))) == (copies, rows)
-    assert list((tw.home / "store").iterdir()) == []
+    assert [path.name for path in (tw.home / "store").iterdir()] == [store.IDENTITY]
 
 
 def test_files_rest_without_a_dissemination_host_and_queue_when_one_comes(tw, write, monkeypatch):

@@ -54,7 +54,12 @@ def test_a_feed_goes_from_vsftpd_to_azure(tw, feed, name, block, tmp_path):
         for file, content in FILES.items():
             (ftp.root / file).write_bytes(content)
         bucket = store.bucket()
-        origin = source(ftp.url, credentials=block(password=ftp.password), properties={"ftps.caFile": str(ftp.ca_file)})
+        origin = source(
+            ftp.url,
+            f"{ftp.root}/",
+            credentials=block(password=ftp.password),
+            properties={"ftps.caFile": str(ftp.ca_file)},
+        )
         keys = block("azure-blob-storage-credentials", **store.block)
         forward(
             tw,

@@ -6,8 +6,6 @@ import subprocess
 import psutil
 import pytest
 
-from deployments import api
-from rules.errors import UnavailableError
 from tests.installation import BIN, Installation, eventually
 from tests.servers.scripted import ScriptedSftpServer
 
@@ -78,13 +76,6 @@ def _gone(process):
         return True
 
 
-def _server_answers():
-    try:
-        return api.call("GET", "/health").is_success
-    except UnavailableError:
-        return False
-
-
 def test_deliveries_go_on_while_the_server_is_away_and_dead_services_are_restarted(own, server, write):
     with own.entered() as tw:
         start(tw, server)
@@ -100,7 +91,7 @@ def test_deliveries_go_on_while_the_server_is_away_and_dead_services_are_restart
         assert len(arrived(server)) == 9
 
         prefect.kill()
-        eventually(_server_answers, 90)
+        eventually(tw.prefect_answers, 90)
         tw.service("mover").kill()
         tw.run("submit", "D", write("last"))
         tw.run("wait", "D", "--timeout", "60s")

@@ -12,7 +12,7 @@ from rules.errors import TradewindError
 from rules.names import printable
 
 _GROUPS = {
-    "Running": {"service": ["up", "demo", "env"]},
+    "Running": {"service": ["up", "mover", "demo", "env"]},
     "Configuring": {
         "catalogue": ["apply", "export", "preview", "trust"],
         "importing": ["import-ecpds"],
@@ -25,7 +25,7 @@ _GROUPS = {
     },
     "Changing the queue": {"bulk": ["requeue", "cancel", "prioritize", "reschedule", "extend", "clean"]},
     "Looking": {
-        "reports": ["status", "probe"],
+        "reports": ["status", "movers", "probe"],
         "transfers": ["transfers", "timeline", "history"],
         "explain": ["why", "changes"],
     },

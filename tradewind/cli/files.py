@@ -31,6 +31,8 @@ def submit(
     metadata: str = "",
     standby: bool = False,
     force: bool = False,
+    from_source: bool = False,
+    index: bool = False,
     wait: bool = False,
     json: Json = False,
 ) -> None:
@@ -56,15 +58,24 @@ def submit(
         Store the files, and hold them back from delivery.
     force
         Deliver even bytes that were already sent under that target.
+    from_source
+        The paths are on the Destination's Source Host, which they are retrieved from.
+    index
+        The same, and each is an index file that lists the parts of one file, a line each.
     wait
         Return only when the files have been delivered, or have failed.
     """
     if not paths:
         raise InputError("name the files or directories to submit")
     request = make_request(priority=priority, at=at, delay=delay, lifetime=lifetime, metadata=metadata, standby=standby)
-    sources = submission.find_sources(paths, target)
-    with bytes_progress("Storing", sum(source.size for source in sources)) as advance:
-        result = submission.submit(destination, sources, request, force=force, progress=advance)
+    if from_source or index:
+        result = submission.submit_by_reference(
+            destination, list(map(str, paths)), target, request, index=index, force=force
+        )
+    else:
+        sources = submission.find_sources(paths, target)
+        with bytes_progress("Storing", sum(source.size for source in sources)) as advance:
+            result = submission.submit(destination, sources, request, force=force, progress=advance)
     if json:
         print_json_list(
             {"id": r.id, "target": r.target, "outcome": r.outcome, "scheduled": format_time(r.scheduled_at or 0)}

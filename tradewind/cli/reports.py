@@ -81,3 +81,23 @@ def probe(host: str, /, *, write: bool = False, json: Json = False) -> None:
         raise HostError(str(found))
     for line in [] if json else [str(found), *(f"Suggestion: {text}" for text in found.suggestions)]:
         say(line)
+
+
+def movers(*, retire: str | None = None, json: Json = False) -> None:
+    """Show the Movers, and the copies that are still to be sent to each.
+
+    Parameters
+    ----------
+    retire
+        Forget a Mover that is gone for good. Files that only it held are then fetched from their origin, or fail.
+    """
+    from tasks import movers as fleet
+
+    if retire:
+        fleet.retire(retire)
+    records = fleet.records()
+    if json:
+        print_json_list(records)
+    else:
+        columns = ["name", "group", "status", "store", "awaited", "error"]
+        print_table(columns, ([record[name] for name in columns] for record in records), ["awaited"])

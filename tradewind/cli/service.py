@@ -1,5 +1,6 @@
 """Commands that run an installation."""
 
+import os
 import shlex
 
 from deployments.environment import client_variables
@@ -18,6 +19,26 @@ def up() -> None:
         say(f"Ready. The Prefect UI is at {config.api_url.removesuffix('/api')}{login}.")
         stopping.wait()
         say("Stopping.")
+
+
+def mover(*, name: str | None = None, group: str | None = None) -> None:
+    """Run one more Mover, on this machine or another, until SIGINT or SIGTERM.
+
+    Parameters
+    ----------
+    name
+        Its name in the catalogue. By default, the machine's.
+    group
+        Its Transfer Group. By default the one that the catalogue puts it in, or else `tradewind`.
+    """
+    from tradewind.launcher import running
+
+    os.environ.update(
+        {key: value for key, value in [("TRADEWIND_MOVER_NAME", name), ("TRADEWIND_GROUP", group)] if value}
+    )
+    with running(say, mover_only=True) as stopping:
+        say(f"Ready. The Mover {settings().mover_name} is taking runs.")
+        stopping.wait()
 
 
 def demo(*, once: bool = False) -> None:

@@ -1,0 +1,77 @@
+"""Which of a queue's files one Mover may send, and which it should rather leave to the Mover that holds them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from models.feeds import Feed, FeedHost
+from models.fleet import Fleet, Mover
+from models.moves import Where
+from models.tables import Association, files, replicas, transfers
+
+
+class Reach(NamedTuple):
+    store: str
+    closed: tuple[str, ...]  # stores that it can't read
+    peers: tuple[str, ...]  # those of other Movers that are delivering too
+    staging: tuple[tuple[str, int], ...]  # the continental stores in use, each with its `proxy.modulo`
+    continental: bool
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it may send anything."""
+        return not (self.closed or self.staging or self.continental)
+
+    def allows(self) -> Where:
+        staged = {
+            store: _held_in([store]) & ((transfers.c.requeues + 1) % modulo != 0) for store, modulo in self.staging
+        }
+        if self.continental:
+            return staged.get(self.store, sa.false())
+        readable = sa.true() if not self.closed else ~_first_in(self.closed) | _replicated_outside(self.closed)
+        return sa.and_(readable, *(~condition for condition in staged.values()))
+
+    def better_left(self) -> Where:
+        return _held_in(self.peers) & ~_held_in([self.store])
+
+
+def _first_in(stores: Sequence[str]) -> Where:
+    first = (files.c.id == transfers.c.file_id) & files.c.store.in_(stores) & files.c.copy_key.is_not(None)
+    return sa.exists().where(first).correlate(transfers)
+
+
+def _replica(where: Where) -> Where:
+    return sa.exists().where(replicas.c.file_id == transfers.c.file_id, where).correlate(transfers)
+
+
+def _replicated_outside(stores: Sequence[str]) -> Where:
+    return _replica(replicas.c.store.not_in(stores))
+
+
+def _held_in(stores: Sequence[str]) -> Where:
+    return _first_in(stores) | _replica(replicas.c.store.in_(stores))
+
+
+def may_use(mover: Mover, host: FeedHost) -> bool:
+    return not host.spec.movers or mover.name in host.spec.movers
+
+
+def reach_of(
+    fleet: Fleet, mover: Mover, feed: Feed, host: FeedHost, lines: Mapping[int, Association], now: float
+) -> Reach | None:
+    """For deliveries to a Host. None when there is only one store."""
+    if fleet.is_single:
+        return None
+    serving = [each for each in fleet.serving(feed.spec.transfer_group) if may_use(each, host)]
+    staging = tuple(
+        (each.store, proxy.spec.options.proxy.modulo)
+        for each in serving
+        if each.continental
+        and (proxy := feed.proxies.get(each.host_id or 0))
+        and proxy.id in lines
+        and lines[proxy.id].retry_at <= now
+    )
+    peers = tuple(sorted({each.store for each in serving if not each.continental} - {mover.store}))
+    reach = Reach(mover.store, fleet.closed_to(mover), peers, staging, mover.continental)
+    return None if reach.is_whole and not peers else reach

@@ -1,0 +1,147 @@
+"""Running errands: sending this Mover's files to other stores, and removing copies that are no longer kept."""
+
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
+from operator import methodcaller
+
+from models import copies, store
+from models.copies import Errand
+from models.feeds import FeedHost, load_host
+from models.fleet import BACKUP, fleet
+from models.ledger import BATCH, reading, writing
+from models.retention import remove_empty_directories
+from models.runs import check_owner
+from models.settings import settings
+from rules.errors import DamagedCopyError, FileError, HostError, InputError, InterruptError
+from rules.units import HOUR
+from tasks.connections import connection_to
+from tasks.owner import Owner
+from transports.upload import Outgoing, Sender
+
+JOB = "replicate"
+AT_A_TIME = 8  # errands that a thread claims
+MOST_THREADS = 8  # for a Host with no limit
+RETRY = 10.0  # seconds
+
+
+class Replication:
+    """Each Host gets up to its `max_connections` from this Mover."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner, self._store = owner, store.identity()
+        self._lock = threading.Lock()
+        self.made = 0
+        self.errors: dict[str, str] = {}  # the latest, by Host
+
+    def run(self) -> None:
+        working: dict[int, list[Future[None]]] = {}
+        busy_at = time.monotonic()
+        with ThreadPoolExecutor(64) as pool:
+            while not self._owner.stop_reason and time.time() - self._owner.started_at < HOUR:
+                for futures in working.values():
+                    for future in [future for future in futures if future.done()]:
+                        futures.remove(future)
+                        future.result()
+                with reading() as db:
+                    hosts = [load_host(db, id) for id in copies.hosts_with_errands(db, self._store)]
+                for host in hosts:
+                    most = MOST_THREADS if host.spec.max_connections < 0 else host.spec.max_connections
+                    if len(futures := working.setdefault(host.id, [])) < most:
+                        futures.append(pool.submit(self._serve, host))
+                if any(working.values()):
+                    busy_at = time.monotonic()
+                elif time.monotonic() - busy_at > settings().linger:
+                    return
+                time.sleep(0.1)
+
+    def _serve(self, host: FeedHost) -> None:
+        with suppress(InterruptError), closing(connection_to(host, self._owner.check)) as connection:
+            sender, found_at = Sender(connection, host.spec), time.monotonic()
+            while time.monotonic() - found_at < 1 and time.time() - self._owner.started_at < HOUR:
+                with writing() as db:
+                    check_owner(db, self._owner.id)
+                    errands = copies.claim(db, self._store, host.id, self._owner.id, AT_A_TIME)
+                if not errands:
+                    connection.rest()
+                    time.sleep(0.1)
+                elif self._run(host, sender, errands):
+                    found_at = time.monotonic()
+                else:
+                    connection.close()
+                    return
+
+    def _run(self, host: FeedHost, sender: Sender, errands: list[Errand]) -> bool:
+        """False after a failure."""
+        made: list[Errand] = []
+        try:
+            for errand in errands:
+                path = host.spec.within(errand.copy.key)
+                file = Outgoing(path, host.spec.partial_name(path), errand.copy.size, partial(store.read, errand.copy))
+                sender.stage(file)
+                sender.publish(file, None)
+                made.append(errand)
+        except (HostError, FileError, DamagedCopyError) as error:
+            self.errors[host.name] = str(error)
+            left = [each.id for each in errands[len(made) :]]
+            with writing() as db:
+                if isinstance(error, DamagedCopyError):  # a Mover with a sound copy takes the errand over
+                    copies.lose(db, errands[len(made)].file_id, self._store)
+                    copies.put_off(db, left, 0, None)
+                elif isinstance(error, HostError):
+                    copies.put_off_host(db, host.id, left, RETRY, str(error))
+                else:
+                    copies.put_off(db, left, RETRY, str(error))
+        if made:
+            with writing() as db:
+                copies.done(db, made)
+            with self._lock:
+                self.made += len(made)
+        return len(made) == len(errands)
+
+
+def discard_here() -> None:
+    """Remove from this store what other Movers have purged, and what runs that they gave up on left."""
+    while True:
+        with reading() as db:
+            due = copies.to_discard(db, store.identity(), BATCH)
+            runs = {each.key.partition("/")[0] for each in due}
+            named = {key for run_id in runs for key in copies.named(db, run_id)}
+        if not due:
+            return
+        for each in due:
+            if each.key in runs:
+                store.tidy(each.key, named)
+            elif each.key not in named:
+                store.remove(each.key)
+        remove_empty_directories(runs)
+        with writing() as db:
+            copies.discarded(db, [each.id for each in due])
+
+
+def discard_backups() -> None:
+    """The same on Backup Hosts, which have no Mover to do it."""
+    with reading() as db:
+        stores = [each for each in copies.stores_with_discards(db) if each.startswith(BACKUP)]
+    for store_id in stores:
+        with suppress(HostError, FileError, InputError):  # the next housekeeping tries again
+            _discard_on(store_id)
+
+
+def _discard_on(store_id: str) -> None:
+    with reading() as db:
+        host = load_host(db, fleet().way_to(store_id) or 0)
+    with closing(connection_to(host)) as connection:
+        while True:
+            with reading() as db:
+                due = copies.to_discard(db, store_id, BATCH)
+                named = {key for run in {each.key.partition("/")[0] for each in due} for key in copies.named(db, run)}
+            if not due:
+                return
+            for path in (host.spec.within(each.key) for each in due if each.key not in named):
+                for name in filter(None, [path, host.spec.partial_name(path)]):
+                    connection.attempt(methodcaller("remove", name))
+            with writing() as db:
+                copies.discarded(db, [each.id for each in due])

@@ -1,0 +1,69 @@
+"""What each Mover keeps an eye on between runs, so that no one Mover's loss stops the others."""
+
+import threading
+import time
+from contextlib import suppress
+
+from deployments.wake import LOST_AFTER, start_replication
+from models import copies, runs, store
+from models.feeds import load_feeds
+from models.fleet import fleet, look_again, report_for_duty
+from models.ledger import reading
+from models.settings import settings
+from rules.errors import TradewindError
+from tasks import housekeeping, replication
+from tasks.agenda import wake_waiting
+
+TICK = 1.0
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._ended = threading.Event()
+        self._live: set[tuple[str, str]] | None = None
+        self._asked_at = 0.0
+
+    def __enter__(self) -> None:
+        report_for_duty()
+        look_again()
+        for chore in (self._beat, self._look):
+            threading.Thread(target=chore, daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        with suppress(TradewindError):
+            report_for_duty(leaving=True)
+
+    def _beat(self) -> None:
+        while not self._ended.wait(settings().dead_after / 15):
+            with suppress(TradewindError, OSError):
+                report_for_duty()
+
+    def _look(self) -> None:
+        while not self._ended.wait(TICK):
+            for chore in (housekeeping.reclaim, self._follow_fleet, self._start_replication, replication.discard_here):
+                with suppress(TradewindError, OSError):  # the next tick tries again
+                    chore()
+
+    def _follow_fleet(self) -> None:
+        """When a Mover comes or goes, copies are made up for and its work goes to others."""
+        live = {(mover.name, mover.store) for mover in fleet().movers.values() if mover.live}
+        if self._live is not None and live != self._live:
+            with reading() as db:
+                feeds = load_feeds(db)
+            copies.repair(feeds)
+            wake_waiting(feeds, later=False)
+        self._live = live
+
+    def _start_replication(self) -> None:
+        with reading() as db:
+            mine = (
+                run for run in runs.all_runs(db) if run.job == replication.JOB and run.mover == settings().mover_name
+            )
+            if any(map(runs.is_alive, mine)):
+                self._asked_at = 0.0
+                return
+            wanted = copies.has_errands(db, store.identity())
+        if wanted and time.monotonic() - self._asked_at > LOST_AFTER:
+            start_replication(settings().group, settings().mover_name)
+            self._asked_at = time.monotonic()
