@@ -18,7 +18,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.workers.base import BaseJobConfiguration, BaseVariables, BaseWorker, BaseWorkerResult
 
 import transports
-from deployments import flow_runs, objects
+from deployments import api, flow_runs, objects
 from deployments.objects import Job
 from deployments.run_process import execute
 from deployments.signals import MAKE_ROOM, STOP
@@ -57,6 +57,7 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
         """`after_crash` is called when a run's process has died, to take back what it owned."""
         config = settings()
         own = objects.mover_queue(config.mover_name)
+        api.call("POST", f"/work_pools/{config.group}/queues", {"name": own}, allow=[409])
         queues = [own] if fleet().me.continental else [own, "default"]
         super().__init__(
             config.group, queues, name=config.mover_name, prefetch_seconds=0, create_pool_if_not_found=False

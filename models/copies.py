@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from models import store
 from models.feeds import Feed
 from models.fleet import BACKUP, Fleet, fleet
-from models.ledger import batches, insert_new, reading, writing
+from models.ledger import batches, claimed, insert_new, reading, writing
 from models.tables import Discard, discards, errands, files, replicas, transfers
 from rules.statuses import UNDELIVERED
 
@@ -116,12 +116,15 @@ def hosts_with_errands(db: Connection, store_id: str) -> list[int]:
 
 def claim(db: Connection, store_id: str, host_id: int, run_id: str, most: int) -> list[Errand]:
     head = _doable(store_id).where(errands.c.host_id == host_id).order_by(errands.c.id).limit(most)
-    mine = errands.c.id.in_(head.with_for_update(skip_locked=True, of=errands).correlate(None))
+    mine = claimed(head, errands)
     ids = db.scalars(errands.update().where(mine).values(run_id=run_id).returning(errands.c.id)).all()
     query = sa.select(*errands.c["id", "file_id", "store", "host_id"], *files.c["copy_key", "size", "checksum"]).join(
         files
     )
-    return [Errand(*row[:4], store.Copy(*row[4:])) for row in db.execute(query.where(errands.c.id.in_(ids)))]
+    return [
+        Errand(row.id, row.file_id, row.store, row.host_id, store.Copy(*row[4:]))
+        for row in db.execute(query.where(errands.c.id.in_(ids)))
+    ]
 
 
 def done(db: Connection, made: Sequence[Errand]) -> None:
@@ -138,10 +141,10 @@ def put_off(db: Connection, ids: Sequence[int], seconds: float, error: str | Non
     db.execute(errands.update().where(errands.c.id.in_(ids)).values(later))
 
 
-def put_off_host(db: Connection, host_id: int, claimed: Sequence[int], seconds: float, error: str) -> None:
+def put_off_host(db: Connection, host_id: int, mine: Sequence[int], seconds: float, error: str) -> None:
     """The Host is down, so its other errands wait too."""
     free = db.scalars(sa.select(errands.c.id).where(errands.c.host_id == host_id, errands.c.run_id.is_(None))).all()
-    for batch in batches([*claimed, *free]):
+    for batch in batches([*mine, *free]):
         put_off(db, batch, seconds, error)
 
 

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.feeds import Feed, FeedHost
+from models.ledger import claimed
 from models.moves import NOW, Move, owned, requeue
 from models.reach import Reach
 from models.settings import settings
@@ -87,15 +88,13 @@ def _claim(order: str, reach: Reach | None) -> Move:
     if reach and reach.peers:  # among the next few of a priority, first what this Mover holds
         near = sa.select(transfers.c.id).where(transfers.c.id.in_(head.limit(CHOICE)))
         head = near.order_by(transfers.c.priority, reach.better_left(), *within).correlate(None)
-    head = head.limit(sa.bindparam("most")).with_for_update(skip_locked=True, of=transfers)
+    first_few = claimed(head.limit(sa.bindparam("most")), transfers)
     attempt: dict[str, Any] = {
         "run_id": sa.bindparam("owner"),
         "host_id": sa.bindparam("host"),
         "mover": sa.bindparam("by"),
     }
-    return Move(
-        transfers.c.id.in_(head), Status.EXEC, place=None, temporary=None, delivered=None, started_at=NOW, **attempt
-    )
+    return Move(first_few, Status.EXEC, place=None, temporary=None, delivered=None, started_at=NOW, **attempt)
 
 
 def claim(

@@ -64,6 +64,15 @@ def insert_all(db: Connection, table: sa.Table, rows: list[dict[str, Any]]) -> l
     return sorted(db.scalars(table.insert().returning(table.c.id), rows)) if rows else []
 
 
+def claimed(head: sa.Select[Any], table: sa.Table) -> sa.ColumnElement[bool]:
+    """Selects the rows of `head` that no one else has locked.
+
+    Materialized, or PostgreSQL may run the subquery again for each row, and so take more than its LIMIT.
+    """
+    once = head.with_for_update(skip_locked=True, of=table).correlate(None).cte("head").prefix_with("MATERIALIZED")
+    return table.c.id.in_(sa.select(once.c.id))
+
+
 def lock(db: Connection, topic: str) -> None:
     """Take turns, until the transaction ends, with others that lock this topic."""
     if db.dialect.name == "postgresql":
@@ -92,7 +101,7 @@ def engine() -> sa.Engine:
         sa.event.listen(engine, "begin", _begin_sqlite)
     else:
         # A frozen process must not keep its locks.
-        options = f"-c idle_in_transaction_session_timeout={PATIENCE}s"
+        options = f"-c idle_in_transaction_session_timeout={settings().dead_after * 500:.0f}ms"
         arguments = {"connect_timeout": 10, "options": options}
         engine = sa.create_engine(url, connect_args=arguments, pool_size=2, max_overflow=4, pool_pre_ping=True)
     with _connected(engine, write=False) as db:

@@ -22,8 +22,9 @@ def same_version(known: Entry, listed: Entry) -> bool:
 
 
 def surely_finished(entry: Entry, now: float) -> bool:
-    """An old file needs no second look, but only an exact time can show that it is old."""
-    return entry.time is not None and entry.precision <= 1 and now - entry.time > SURELY_FINISHED
+    """An old file needs no second look. A time that isn't exact may be in any zone, and must be that much older."""
+    doubt = 0 if entry.precision <= 1 else entry.precision + WIDEST_SHIFT
+    return entry.time is not None and now - entry.time > SURELY_FINISHED + doubt
 
 
 def could_change_unseen(entry: Entry, fetched_at: float) -> bool:

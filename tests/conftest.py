@@ -9,8 +9,9 @@ from deployments.environment import NO_TELEMETRY
 from tests.installation import Installation
 from tests.servers.postgres import postgres
 
-# Whatever installation the developer's shell points at, the tests don't.
-for name in [name for name in os.environ if name.startswith(("TRADEWIND_", "PREFECT_"))]:
+# Whatever installation the developer's shell points at, the tests don't. And they start many processes, which
+# shouldn't each compile the source.
+for name in [name for name in os.environ if name.startswith(("TRADEWIND_", "PREFECT_", "PYTHONDONTWRITEBYTECODE"))]:
     del os.environ[name]
 os.environ.update(NO_TELEMETRY, TZ="America/New_York")  # nothing may depend on the local zone being UTC
 time.tzset()

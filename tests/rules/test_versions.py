@@ -23,10 +23,11 @@ def test_versions_are_compared_at_the_coarser_precision(known, listed, same):
     assert same_version(known, listed) == same_version(listed, known) == same
 
 
-def test_only_an_exact_time_shows_a_file_to_be_finished():
+def test_only_an_exact_time_or_one_older_than_any_zone_explains_shows_a_file_to_be_finished():
     assert surely_finished(Entry("a", 4, NOON), NOON + 301)
     assert not surely_finished(Entry("a", 4, NOON), NOON + 299)
     assert not surely_finished(Entry("a", 4, NOON, 60), NOON + DAY)
+    assert surely_finished(Entry("a", 4, NOON, 60), NOON + 2 * DAY)
 
 
 def test_a_file_fetched_within_its_listed_minute_is_in_doubt():

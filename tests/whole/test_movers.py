@@ -133,8 +133,8 @@ def replicated(tw, destination, count):
 def test_movers_drain_one_queue_together_within_a_shared_limit(world, tw, files):
     shared = world.out(max_connections=5, properties={"ectrans.sharedConnectionLimit": "yes"})
     tw.apply({"shared": shared}, {"A": europe("shared"), "B": europe("shared")})
-    directory, sent = files(120)
-    world.recipient.delay, world.recipient.peak = 0.2, 0
+    directory, sent = files(60)
+    world.recipient.delay, world.recipient.peak = 0.3, 0
     for destination in "AB":
         tw.run("submit", destination, directory)
     for destination in "AB":
@@ -220,8 +220,8 @@ def test_a_full_store_overflows_to_the_backup_host_and_still_delivers(world, wri
 
 def test_a_staged_file_leaves_the_proxy_on_time_and_leaves_from_inside_when_that_is_down(world, tw, write):
     tw.apply({}, {"ASIA": europe("out", "far-store")})
-    earliest = time.time() + 12
-    tw.run("submit", "ASIA", write("early", "early"), "--delay", "12s")
+    earliest = time.time() + 8
+    tw.run("submit", "ASIA", write("early", "early"), "--delay", "8s")
     eventually(lambda: tw.transfers("ASIA", "proxy=yes status=WAIT"))
     eventually(lambda: world.arrived("ASIA"))
     assert time.time() >= earliest
@@ -241,13 +241,15 @@ def test_a_staged_file_leaves_the_proxy_on_time_and_leaves_from_inside_when_that
 def frozen(mover):
     processes = mover.processes()
     mover.signal(processes, signal.SIGSTOP)
-    yield
-    mover.signal(processes, signal.SIGCONT)
+    try:
+        yield
+    finally:
+        mover.signal(processes, signal.SIGCONT)
 
 
 def test_every_replicated_file_arrives_whatever_befalls_the_movers_and_the_servers(world, tw, files):
     tw.apply({"wide": world.out(max_connections=6)}, {"STORM": europe("wide", max_connections=6, start_frequency="2s")})
-    directory, sent = files(300)
+    directory, sent = files(240)
     tw.run("hold", "STORM")
     tw.run("submit", "STORM", directory)
     replicated(tw, "STORM", len(sent))

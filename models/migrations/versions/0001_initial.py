@@ -22,10 +22,28 @@ def upgrade() -> None:
         sa.Column("selection", sa.JSON(), nullable=False),
         sa.Column("stored", sa.BigInteger(), nullable=False),
         sa.Column("full_since", sa.Float(), nullable=True),
+        sa.Column("full_told_at", sa.Float(), nullable=False),
         sa.Column("last_transfer_at", sa.Float(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "discard",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("not_before", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_discard_store"), "discard", ["store"], unique=False)
+    op.create_table(
+        "group",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("spec", sa.JSON(), nullable=False),
+        sa.Column("layout", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
         "host",
@@ -44,6 +62,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("server"),
     )
     op.create_table(
+        "mover",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("group", sa.String(), nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("heartbeat_at", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "outbox",
         sa.Column("id", ID, nullable=False),
         sa.Column("event", sa.JSON(), nullable=False),
@@ -57,6 +83,7 @@ def upgrade() -> None:
         sa.Column("destination_id", sa.BigInteger(), nullable=True),
         sa.Column("flow_run_id", sa.String(), nullable=True),
         sa.Column("mover", sa.String(), nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
         sa.Column("started_at", sa.Float(), nullable=False),
         sa.Column("heartbeat_at", sa.Float(), nullable=False),
         sa.Column("closing", sa.Boolean(), nullable=False),
@@ -145,6 +172,7 @@ def upgrade() -> None:
         sa.Column("arrived_at", sa.Float(), nullable=True),
         sa.Column("checksum", sa.String(), nullable=True),
         sa.Column("copy_key", sa.String(), nullable=True),
+        sa.Column("store", sa.String(), nullable=True),
         sa.Column("labels", sa.JSON(), nullable=False),
         sa.Column("handling", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["source_id"], ["host.id"], ondelete="SET NULL"),
@@ -200,9 +228,33 @@ def upgrade() -> None:
         "wakeup",
         sa.Column("destination_id", ID, nullable=False),
         sa.Column("job", sa.String(), nullable=False),
+        sa.Column("mover", sa.String(), nullable=False),
         sa.Column("asked_at", sa.Float(), nullable=False),
         sa.ForeignKeyConstraint(["destination_id"], ["destination.id"], ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("destination_id", "job"),
+        sa.PrimaryKeyConstraint("destination_id", "job", "mover"),
+    )
+    op.create_table(
+        "errand",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("file_id", ID, nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("host_id", ID, nullable=False),
+        sa.Column("not_before", sa.Float(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["file_id"], ["datafile.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["host_id"], ["host.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_errand_host_id"), "errand", ["host_id"], unique=False)
+    op.create_index("one_errand", "errand", ["file_id", "store"], unique=True)
+    op.create_table(
+        "replica",
+        sa.Column("file_id", ID, nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["file_id"], ["datafile.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("file_id", "store"),
     )
     op.create_table(
         "transfer",
@@ -229,6 +281,7 @@ def upgrade() -> None:
         sa.Column("cut_at", sa.Float(), nullable=True),
         sa.Column("run_id", sa.String(), nullable=True),
         sa.Column("host_id", ID, nullable=True),
+        sa.Column("mover", sa.String(), nullable=True),
         sa.Column("place", sa.Text(), nullable=True),
         sa.Column("temporary", sa.Text(), nullable=True),
         sa.Column("started_at", sa.Float(), nullable=True),
