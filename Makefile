@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format docs
+.PHONY: demo test lint format docs bench
 
 demo: .venv/installed  ## Forward a sample feed, lose the primary half-way, verify every byte
 	$(BIN)/tradewind demo --once
@@ -21,6 +21,12 @@ format: .venv/installed
 
 docs: .venv/installed  ## Regenerate the reference pages
 	$(BIN)/python -m rules.properties.reference > docs/properties.md
+
+bench: .venv/installed  ## Measure against the peers and the targets; takes over two hours
+	$(BIN)/python -m benchmarks.transfers
+	$(BIN)/python -m benchmarks.service
+	$(BIN)/python -m benchmarks.languages
+	$(BIN)/python -m benchmarks.ledger
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
