@@ -21,6 +21,7 @@ format: .venv/installed
 
 docs: .venv/installed  ## Regenerate the reference pages
 	$(BIN)/python -m rules.properties.reference > docs/properties.md
+	$(BIN)/python -m tradewind.reference > docs/reference.md
 
 bench: .venv/installed  ## Measure against the peers and the targets; takes over two hours
 	$(BIN)/python -m benchmarks.transfers

@@ -152,7 +152,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 def warm_up() -> None:
     """Start the process that runs are forked from, with every flow and transport imported."""
     flows = {each.entrypoint.rpartition(".")[0] for each in objects.deployments()} | {f"flows.{job}" for job in Job}
-    _FORKS.set_forkserver_preload([__name__, *sorted(flows), *transports.modules()])
+    _FORKS.set_forkserver_preload([*sorted(flows), *transports.modules(), __name__, "deployments.warm"])
     signal.signal(MAKE_ROOM, signal.SIG_IGN)  # inherited: a run that isn't listening yet must survive it
     forkserver.ensure_running()
     first = _FORKS.Process(target=int)

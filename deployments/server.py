@@ -1,6 +1,7 @@
 """The embedded Prefect server. Its settings are in `deployments.environment`."""
 
 import asyncio
+import gc
 import random
 from collections.abc import Iterator
 
@@ -64,5 +65,6 @@ def _replay(received: list[Message], receive: Receive) -> Receive:
 
 def serve() -> None:
     app = RetryWhenLocked(create_app(final=True))
+    gc.freeze()  # or each collection walks all that Prefect has imported
     port = settings().prefect_port
     uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=3)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from prefect import State, flow
+from prefect import State, flow, runtime
+from prefect.context import FlowRunContext
 from prefect.states import Completed
 
 from deployments.flow_runs import collapse_missed_polls
@@ -16,18 +17,28 @@ from tasks import housekeeping as chores
 from tasks.agenda import wake_waiting
 from tasks.flow_run import owning
 
+FEW = 100  # Destinations
+
+
+def _is_time_to_be_thorough(destinations: int) -> bool:
+    """Reading back thousands of objects costs the Prefect server seconds, so a schedule does it less often."""
+    context = FlowRunContext.get()
+    scheduled = context is not None and context.flow_run is not None and context.flow_run.auto_scheduled
+    return destinations <= FEW or not scheduled or runtime.flow_run.scheduled_start_time.minute % 15 == 0
+
 
 @flow(flow_run_name="housekeeping")
 def housekeeping() -> State[Any]:
     """Takes back what dead runs held, wakes waiting Destinations, expires and purges, and repairs Prefect's objects."""
     with owning("housekeeping"):
-        repaired = sync(repair=True).changes
         with reading() as db:
             feeds = load_feeds(db)
+        thorough = _is_time_to_be_thorough(len(feeds))
+        repaired = sync(repair=thorough).changes
         done = {
             "Prefect objects repaired": repaired,
             "dead runs reclaimed": chores.reclaim(),
-            "leaked slots freed": chores.free_leaked_slots(feeds),
+            "leaked slots freed": chores.free_leaked_slots(feeds) if thorough else 0,
             "zombie runs ended": chores.end_zombies(),
             "missed polls dropped": collapse_missed_polls(),
             "copies to make up": copies.repair(feeds),
@@ -37,7 +48,7 @@ def housekeeping() -> State[Any]:
         chores.rest_hostless(feeds)
         purged = retention.purge()
         chores.end_full_stores(feeds)
-        wake_waiting(feeds, later=False)
+        wake_waiting(chores.with_work(feeds), later=False)
         retention.forget_history()
         artifacts.refresh(feeds)
         replication.discard_backups()

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from models.feeds import Feed
 from models.moves import Where
-from models.tables import Transfer, files, transfers
+from models.tables import Transfer, associations, destinations, files, transfers
 from rules.statuses import QUEUED, Status
 from rules.units import DAY, MINUTE
 
@@ -55,6 +55,15 @@ def backlog(db: Connection, feed: Feed) -> Backlog:
         (status == Status.FAIL) & (transfers.c.finished_at > now - DAY),
     )
     return Backlog(*(_group(db, feed, where) for where in groups))
+
+
+def destinations_with_work(db: Connection) -> set[int]:
+    """Those with anything queued or any discovery requested."""
+    queued = sa.exists().where(
+        transfers.c.destination_id == destinations.c.id, transfers.c.status.in_([*QUEUED, Status.SCHE])
+    )
+    asked = sa.select(associations.c.destination_id).where(associations.c.discovery_requested_at.is_not(None))
+    return {*db.scalars(sa.select(destinations.c.id).where(queued)), *db.scalars(asked)}
 
 
 def recent_rate(db: Connection, feed: Feed) -> tuple[float, float] | None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from deployments import flow_runs, leases, objects
 from deployments.outbox import send_events
 from deployments.wake import forget_wake_ups
-from models import copies, intake, litter, retention, retrievals, runs
+from models import copies, intake, litter, retention, retrievals, runs, standing
 from models.feeds import Feed, destination_row, load_feeds, load_host
 from models.fleet import fleet
 from models.ledger import reading, writing
@@ -32,6 +32,12 @@ def reclaim() -> int:
         feeds = load_feeds(db, {run.destination_id for run in dead if run.destination_id})
     wake_waiting(feeds, lost_after=0)
     return len(dead)
+
+
+def with_work(feeds: list[Feed]) -> list[Feed]:
+    with reading() as db:
+        busy = standing.destinations_with_work(db)
+    return [feed for feed in feeds if feed.id in busy]
 
 
 def end_zombies(*, mover_is_new: bool = False) -> int:
@@ -94,5 +100,5 @@ def recover() -> None:
     end_zombies(mover_is_new=True)
     flow_runs.collapse_missed_polls()
     copies.repair(feeds)
-    wake_waiting(feeds, lost_after=0)
+    wake_waiting(with_work(feeds), lost_after=0)
     send_events()

@@ -135,7 +135,7 @@ class Spec(BaseModel):
 
 class HostSpec(Spec):
     type: Annotated[HostType, AnyCase]
-    """What the Host is for."""
+    """`dissemination`, `acquisition`, `source`, `backup`, `replication` or `proxy`."""
 
     url: Annotated[str, AfterValidator(_check_url)]
     """The method, user, server and port. A path in it is put before every Directory."""

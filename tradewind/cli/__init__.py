@@ -38,11 +38,16 @@ app = App(
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_none",
 )
-for order, (title, modules) in enumerate(_GROUPS.items()):
-    group = Group(title, sort_key=order)
-    for module, commands in modules.items():
-        for command in commands:
-            app.command(f"tradewind.cli.{module}:{command.replace('-', '_')}", name=command, group=group)
+# Each command's heading in the help, and its function, which is imported only when it is run.
+COMMANDS = {
+    command: (group, f"tradewind.cli.{module}:{command.replace('-', '_')}")
+    for order, (title, modules) in enumerate(_GROUPS.items())
+    for group in [Group(title, sort_key=order)]
+    for module, commands in modules.items()
+    for command in commands
+}
+for name, (heading, function) in COMMANDS.items():
+    app.command(function, name=name, group=heading)
 
 
 def main() -> None:
