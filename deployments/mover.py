@@ -18,10 +18,11 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.workers.base import BaseJobConfiguration, BaseVariables, BaseWorker, BaseWorkerResult
 
 import transports
-from deployments import flow_runs, objects
+from deployments import api, flow_runs, objects
 from deployments.objects import Job
 from deployments.run_process import execute
 from deployments.signals import MAKE_ROOM, STOP
+from models.fleet import fleet
 from models.settings import settings
 from rules.errors import TradewindError
 
@@ -55,7 +56,12 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
     def __init__(self, after_crash: Callable[[], object]) -> None:
         """`after_crash` is called when a run's process has died, to take back what it owned."""
         config = settings()
-        super().__init__(objects.POOL, name=config.mover_name, prefetch_seconds=0, create_pool_if_not_found=False)
+        own = objects.mover_queue(config.mover_name)
+        api.call("POST", f"/work_pools/{config.group}/queues", {"name": own}, allow=[409])
+        queues = [own] if fleet().me.continental else [own, "default"]
+        super().__init__(
+            config.group, queues, name=config.mover_name, prefetch_seconds=0, create_pool_if_not_found=False
+        )
         self._after_crash = after_crash
         self._children: dict[str, Child] = {}
         # Discovery has a cap of its own, so that it can't starve delivery. Other flows are brief, and have none.
@@ -125,7 +131,7 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
 
     def _stop_cancelled(self) -> None:
         """`BaseWorker` cancels only runs that haven't started."""
-        for flow_run in flow_runs.runs_in_pool(["CANCELLING", "CANCELLED"], id={"any_": list(self._children)}):
+        for flow_run in flow_runs.our_runs(["CANCELLING", "CANCELLED"], id={"any_": list(self._children)}):
             if (child := self._children.get(flow_run["id"])) is None:
                 continue
             if child.cancelled_at is None:
@@ -146,7 +152,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 def warm_up() -> None:
     """Start the process that runs are forked from, with every flow and transport imported."""
     flows = {each.entrypoint.rpartition(".")[0] for each in objects.deployments()} | {f"flows.{job}" for job in Job}
-    _FORKS.set_forkserver_preload([__name__, *sorted(flows), *transports.modules()])
+    _FORKS.set_forkserver_preload([*sorted(flows), *transports.modules(), __name__, "deployments.warm"])
     signal.signal(MAKE_ROOM, signal.SIG_IGN)  # inherited: a run that isn't listening yet must survive it
     forkserver.ensure_running()
     first = _FORKS.Process(target=int)

@@ -101,8 +101,7 @@ def detail(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Status
         transfers.c.run_id.is_not(None), transfers.c.destination_id + 0 == feed.id
     )
     running = Counter(db.scalars(busy))
-    held = [seat for seat in slots.seats(db) if seat.granted_at is not None]
-    holding = Counter(seat.line for seat in held)
+    holding = Counter(tag for seat in slots.seats(db) if seat.granted_at is not None for tag in seat.limits)
 
     def host_record(host: FeedHost) -> Record:
         line = states[host.id]
@@ -112,13 +111,13 @@ def detail(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Status
             "name": host.name,
             "type": host.spec.type,
             "url": host.spec.url,
-            "priority": feed.spec.hosts[host.name],
+            "priority": feed.spec.hosts.get(host.name),
             "enabled": host.spec.enabled,
             "selected": host.id == selected,
             "retries_used": selection.failures if host.id == selected else 0,
             "retry_count": host.spec.retry_count,
             "active": active,
-            "active_everywhere": sum(seat.line.startswith(f"{host_tag(host.name)}:") for seat in held),
+            "active_everywhere": holding[f"shared-{host_tag(host.name)}"],
             "max_connections": host.spec.max_connections,
             "shared": host.spec.options.ectrans.shared_connection_limit,
             "upper_bound": upper_bound(feed.limits(host)),
@@ -152,7 +151,7 @@ def activity_text(host: Record) -> str:
     parts = {
         "disabled": not host["enabled"],
         "selected": host["selected"],
-        f"{host['active']} {'retrieving' if host['type'] == 'acquisition' else 'active'}": host["active"],
+        f"{host['active']} {'retrieving' if host['type'] != 'dissemination' else 'active'}": host["active"],
         counted(host["failures"], "failure"): host["failures"],
         f"down since {host['down_since']}": host["down_since"],
         "discovering": host["discovering"],

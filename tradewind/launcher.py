@@ -21,6 +21,7 @@ from models.settings import settings
 from rules.errors import InputError, TradewindError, UnavailableError
 from tasks import accounts
 from tasks.agenda import wake_waiting
+from tasks.movers import enrol
 from tradewind.service import ANSWERING, READY, wait_for_server
 
 STOPPING = 15.0  # seconds that a service gets before it is killed
@@ -38,7 +39,9 @@ class Service:
 
     def __init__(self, role: str, title: str, variables: dict[str, str]) -> None:
         self.role, self.title, self._variables = role, title, variables
-        self.log_path = settings().directory("logs") / f"{role}.log"
+        self.log_path = settings().directory("logs") / (
+            f"mover-{settings().mover_name}.log" if role == "mover" else f"{role}.log"
+        )
         self._log = RotatingFileHandler(self.log_path, maxBytes=20 << 20, backupCount=3)
         self.ready = threading.Event()
         self._last_line = ""
@@ -92,7 +95,7 @@ class Service:
 
 
 @contextmanager
-def running(say: Callable[[str], object]) -> Iterator[threading.Event]:
+def running(say: Callable[[str], object], *, mover_only: bool = False) -> Iterator[threading.Event]:
     """Start the services and restart any that dies, until the block ends.
 
     The event is set by SIGINT, SIGTERM or SIGHUP. One that comes before they are ready ends the program.
@@ -102,26 +105,25 @@ def running(say: Callable[[str], object]) -> Iterator[threading.Event]:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda *_: stopping.set())
     with ExitStack() as stack:
-        _claim_home(stack.enter_context((config.directory("runs").parent / "up.lock").open("w")))
-        with reading():  # a ledger that can't be opened is reported here, in one line
-            pass
-        ports = {"PREFECT": config.prefect_port} if config.embeds_prefect else {}
-        if config.console_port in ports.values():
-            raise InputError("TRADEWIND_CONSOLE_PORT and TRADEWIND_PREFECT_PORT must differ")
-        for name, port in (ports | {"CONSOLE": config.console_port}).items():
-            if not port_is_free(port):
-                raise InputError(f"port {port} is in use; set TRADEWIND_{name}_PORT to another")
+        locks = config.directory("locks")
+        if not mover_only:
+            _claim(stack.enter_context((locks / "up").open("w")), "`tradewind up`")
+        _claim(stack.enter_context((locks / f"mover-{config.mover_name}").open("w")), f"the Mover {config.mover_name}")
+        group = enrol()
+        if not mover_only:
+            _check_ports()
         services = []
-        if config.embeds_prefect:
+        if config.embeds_prefect and not mover_only:
             services.append(Service("server", "The Prefect server", server_variables()))
             stack.callback(services[-1].stop)
         tuning = {name: os.environ.get(name, value) for name, value in MOVER_TUNING.items()}
-        services.append(mover := Service("mover", "The Mover", tuning | own_variables()))
+        services.append(mover := Service("mover", "The Mover", tuning | own_variables() | {"TRADEWIND_GROUP": group}))
         stack.callback(mover.stop)
-        accounts.ensure_administrator()
-        services.append(console := Service("console", "The console", {"TRADEWIND_HOME": str(config.home)}))
-        stack.callback(console.stop)
-        while not (mover.ready.wait(0.1) and console.ready.wait(0.1)):
+        if not mover_only:
+            accounts.ensure_administrator()
+            services.append(Service("console", "The console", {"TRADEWIND_HOME": str(config.home)}))
+            stack.callback(services[-1].stop)
+        while not all(service.ready.wait(0.1) for service in services if service.role != "server"):
             if stopping.is_set():
                 raise SystemExit
             for service in services:
@@ -142,11 +144,21 @@ def way_in() -> str:
     return f"{where}; `tradewind user` manages who may log in"
 
 
-def _claim_home(lock: IO[str]) -> None:
+def _check_ports() -> None:
+    config = settings()
+    ports = {"PREFECT": config.prefect_port} if config.embeds_prefect else {}
+    if config.console_port in ports.values():
+        raise InputError("TRADEWIND_CONSOLE_PORT and TRADEWIND_PREFECT_PORT must differ")
+    for name, port in (ports | {"CONSOLE": config.console_port}).items():
+        if not port_is_free(port):
+            raise InputError(f"port {port} is in use; set TRADEWIND_{name}_PORT to another")
+
+
+def _claim(lock: IO[str], what: str) -> None:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise InputError(f"`tradewind up` is already running for {settings().home}") from None
+        raise InputError(f"{what} is already running for {settings().home}") from None
 
 
 def port_is_free(port: int) -> bool:

@@ -12,9 +12,10 @@ from rules.errors import TradewindError
 from rules.names import printable
 
 _GROUPS = {
-    "Running": {"service": ["up", "demo", "env"]},
+    "Running": {"service": ["up", "mover", "demo", "env"]},
     "Configuring": {
         "catalogue": ["apply", "export", "preview", "trust"],
+        "importing": ["import-ecpds"],
         "edits": ["enable", "disable", "copy", "delete"],
         "credentials": ["credentials"],
         "users": ["user"],
@@ -25,7 +26,7 @@ _GROUPS = {
     },
     "Changing the queue": {"bulk": ["requeue", "cancel", "prioritize", "reschedule", "extend", "clean"]},
     "Looking": {
-        "reports": ["status", "probe"],
+        "reports": ["status", "movers", "probe"],
         "transfers": ["transfers", "timeline", "history"],
         "explain": ["why", "changes"],
     },
@@ -38,11 +39,16 @@ app = App(
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_none",
 )
-for order, (title, modules) in enumerate(_GROUPS.items()):
-    group = Group(title, sort_key=order)
-    for module, commands in modules.items():
-        for command in commands:
-            app.command(f"tradewind.cli.{module}:{command}", name=command, group=group)
+# Each command's heading in the help, and its function, which is imported only when it is run.
+COMMANDS = {
+    command: (group, f"tradewind.cli.{module}:{command.replace('-', '_')}")
+    for order, (title, modules) in enumerate(_GROUPS.items())
+    for group in [Group(title, sort_key=order)]
+    for module, commands in modules.items()
+    for command in commands
+}
+for name, (heading, function) in COMMANDS.items():
+    app.command(function, name=name, group=heading)
 
 
 def main() -> None:

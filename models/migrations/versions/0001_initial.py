@@ -11,6 +11,17 @@ ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "account",
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("client", sa.Boolean(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("password_hash", sa.String(), nullable=False),
+        sa.Column("created_at", sa.Float(), nullable=False),
+        sa.Column("columns", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_table(
         "destination",
         sa.Column("id", ID, nullable=False),
         sa.Column("name", sa.String(), nullable=False),
@@ -22,10 +33,28 @@ def upgrade() -> None:
         sa.Column("selection", sa.JSON(), nullable=False),
         sa.Column("stored", sa.BigInteger(), nullable=False),
         sa.Column("full_since", sa.Float(), nullable=True),
+        sa.Column("full_told_at", sa.Float(), nullable=False),
         sa.Column("last_transfer_at", sa.Float(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "discard",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("not_before", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_discard_store"), "discard", ["store"], unique=False)
+    op.create_table(
+        "group",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("spec", sa.JSON(), nullable=False),
+        sa.Column("layout", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
         "host",
@@ -44,6 +73,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("server"),
     )
     op.create_table(
+        "mover",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("group", sa.String(), nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("heartbeat_at", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "outbox",
         sa.Column("id", ID, nullable=False),
         sa.Column("event", sa.JSON(), nullable=False),
@@ -57,6 +94,7 @@ def upgrade() -> None:
         sa.Column("destination_id", sa.BigInteger(), nullable=True),
         sa.Column("flow_run_id", sa.String(), nullable=True),
         sa.Column("mover", sa.String(), nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
         sa.Column("started_at", sa.Float(), nullable=False),
         sa.Column("heartbeat_at", sa.Float(), nullable=False),
         sa.Column("closing", sa.Boolean(), nullable=False),
@@ -136,6 +174,15 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_change_destination_id"), "change", ["destination_id"], unique=False)
     op.create_table(
+        "consolesession",
+        sa.Column("token_hash", sa.String(), nullable=False),
+        sa.Column("account_key", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.Float(), nullable=False),
+        sa.ForeignKeyConstraint(["account_key"], ["account.key"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("token_hash"),
+    )
+    op.create_index(op.f("ix_consolesession_account_key"), "consolesession", ["account_key"], unique=False)
+    op.create_table(
         "datafile",
         sa.Column("id", ID, nullable=False),
         sa.Column("original", sa.Text(), nullable=False),
@@ -145,6 +192,7 @@ def upgrade() -> None:
         sa.Column("arrived_at", sa.Float(), nullable=True),
         sa.Column("checksum", sa.String(), nullable=True),
         sa.Column("copy_key", sa.String(), nullable=True),
+        sa.Column("store", sa.String(), nullable=True),
         sa.Column("labels", sa.JSON(), nullable=False),
         sa.Column("handling", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["source_id"], ["host.id"], ondelete="SET NULL"),
@@ -200,9 +248,33 @@ def upgrade() -> None:
         "wakeup",
         sa.Column("destination_id", ID, nullable=False),
         sa.Column("job", sa.String(), nullable=False),
+        sa.Column("mover", sa.String(), nullable=False),
         sa.Column("asked_at", sa.Float(), nullable=False),
         sa.ForeignKeyConstraint(["destination_id"], ["destination.id"], ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("destination_id", "job"),
+        sa.PrimaryKeyConstraint("destination_id", "job", "mover"),
+    )
+    op.create_table(
+        "errand",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("file_id", ID, nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.Column("host_id", ID, nullable=False),
+        sa.Column("not_before", sa.Float(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["file_id"], ["datafile.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["host_id"], ["host.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_errand_host_id"), "errand", ["host_id"], unique=False)
+    op.create_index("one_errand", "errand", ["file_id", "store"], unique=True)
+    op.create_table(
+        "replica",
+        sa.Column("file_id", ID, nullable=False),
+        sa.Column("store", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["file_id"], ["datafile.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("file_id", "store"),
     )
     op.create_table(
         "transfer",
@@ -229,6 +301,7 @@ def upgrade() -> None:
         sa.Column("cut_at", sa.Float(), nullable=True),
         sa.Column("run_id", sa.String(), nullable=True),
         sa.Column("host_id", ID, nullable=True),
+        sa.Column("mover", sa.String(), nullable=True),
         sa.Column("place", sa.Text(), nullable=True),
         sa.Column("temporary", sa.Text(), nullable=True),
         sa.Column("started_at", sa.Float(), nullable=True),
