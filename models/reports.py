@@ -46,7 +46,7 @@ def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] 
     rows = {row.id: cast(Destination, row) for row in db.execute(_STANDING.where(among(destinations.c.id, ids)))}
     counts: dict[int, dict[str, int]] = defaultdict(dict)
     group = transfers.c["destination_id", "status"]
-    counting = sa.select(*group, sa.func.count()).where(among(group[0], ids), group[1].in_(statuses))
+    counting = sa.select(group[0], group[1], sa.func.count()).where(among(group[0], ids), group[1].in_(statuses))
     for id, status, count in db.execute(counting.group_by(*group)):
         counts[id][status] = count
     states: dict[int, dict[int, Association]] = defaultdict(dict)

@@ -72,13 +72,19 @@ def add(tw, name, *targets, **spec):
         steps.submit(tw.file, *targets, destination=name)
 
 
+def type_across(page, first, second):
+    page.keyboard.type(first)
+    page.keyboard.press("Tab")
+    page.keyboard.type(second)
+
+
 def press(within, name):
     within.get_by_role("button", name=re.compile(rf"^\W*{name}$")).first.click()
 
 
 def test_logging_in_by_keyboard_leads_to_the_page_that_was_asked_for_and_logging_out_ends_it(visit):
     page = visit("/hosts?q=out", user=None)
-    page.keyboard.type(f"viewer\t{PASSWORD}\n")
+    type_across(page, "viewer", f"{PASSWORD}\n")
     expect(page.locator("#total")).to_have_text("1 Host")
     press(page, "Log out")
     page.wait_for_url("**/login")
@@ -139,7 +145,7 @@ def test_tries_and_delivered_are_only_in_the_custom_columns_which_are_saved(tw, 
     page = visit("/destinations/COLS", "viewer")
 
     def choose(mode, *columns):
-        page.get_by_text("Cols:").click()
+        page.locator("summary", has_text="Cols").click()
         for label in (mode, *columns):
             page.locator("#columns").get_by_label(label, exact=True).check()
         with page.expect_navigation():
@@ -277,7 +283,7 @@ def test_a_form_is_validated_keeps_other_peoples_edits_and_is_logged(tw, visit):
     page.locator("#field-comment").fill("mine")
     hosts = page.locator("[data-field=hosts]")
     press(hosts, "Add")
-    page.keyboard.type("off\t2")
+    type_across(page, "off", "2")
     add(tw, "EDIT", comment="theirs", max_connections=9)
     press(page, "Save")
     expect(page.locator("[data-field=comment] .fault")).to_contain_text("theirs")

@@ -104,7 +104,7 @@ def change_transfers(
     action: Literal["requeue", "cancel", "prioritize", "reschedule", "extend"],
     chosen: Chosen,
 ) -> Json:
-    """Requeue, cancel, prioritize, reschedule or extend those that match `query` or `ids`. The last three take a `value`."""
+    """Requeue, cancel, prioritize, reschedule or extend by `query` or `ids`. The last three take a `value`."""
     query = parse_query(chosen.query)
     query = query if chosen.ids is None else query.with_ids(chosen.ids)
     if bool(chosen.value) == (action in ("requeue", "cancel")):

@@ -35,7 +35,8 @@ CARDS: dict[Section, list[Card]] = {
         ),
         Card(
             "Delivery",
-            "on_host_failure reset_frequency retry_count retry_frequency max_start start_frequency max_requeue source_host",
+            "on_host_failure reset_frequency retry_count retry_frequency max_start "
+            "start_frequency max_requeue source_host",
             "What happens when every Host is failing, and when one file is refused while the others go through.",
             "limits",
         ),

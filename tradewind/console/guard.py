@@ -5,12 +5,12 @@ from base64 import b64decode
 
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
-from rules.importer import LARGEST_BACKUP
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware.base import RequestResponseEndpoint
 
 from rules.access import ThrottledError
 from rules.errors import UnavailableError
+from rules.importer import LARGEST_BACKUP
 from rules.units import format_size
 from tasks import accounts
 from tradewind.console.web import API, cookie_name, csrf_token, refusal, url

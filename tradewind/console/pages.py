@@ -1,6 +1,5 @@
 """The pages, and the parts of them that load or refresh by themselves."""
 
-import re
 from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any, Literal
@@ -24,7 +23,7 @@ from rules.search import KEYS, parse_query
 from rules.statuses import UNDELIVERED
 from tasks import rehearsal, why
 from tradewind.console.api import previewed
-from tradewind.console.web import NamedFeed, NamedHost, Operator, looking_up, render
+from tradewind.console.web import NamedFeed, NamedHost, Operator, looking_up, render, unlinked
 
 PAGE = 100
 GROUPS = {"Pending": "SCHE,HOLD,WAIT,RETR,INTR", "Running": "FETC,EXEC", "Done": "DONE", "Failed": "FAIL,STOP"}
@@ -190,7 +189,7 @@ def guide(name: Guide) -> Response:
 def _guide(name: Guide) -> str:
     if name.endswith("-properties"):
         tables = reference_for(HostProperties if name == "host-properties" else DestinationProperties)
-        text = "## Properties Reference\n\n" + re.sub(r"\[([^\]]+)\]\(\w+\.md[^)]*\)", r"\1", tables)
+        text = "## Properties Reference\n\n" + unlinked(tables)
     else:
         text = files("tradewind.console").joinpath(f"guides/{name}.md").read_text("utf-8")
     return str(MarkdownIt("js-default").render(text))

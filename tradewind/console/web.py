@@ -94,9 +94,15 @@ def _when(time: str | float | None) -> str:
     return (format_time(time) if isinstance(time, float | int) else time or "").replace("T", " ").removesuffix("Z")
 
 
+def unlinked(markdown: str) -> str:
+    """Without its links to the manual, which the console doesn't serve."""
+    return re.sub(r"\[([^\]]+)\]\([\w/]+\.md[^)]*\)", r"\1", markdown)
+
+
 def _prose(text: str | None) -> Markup:
     """Text in which backquotes mark code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(" ".join((text or "").split()))))))
+    plain = printable(" ".join(unlinked(text or "").split()))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(plain))))
 
 
 def _setting(value: object) -> str:
