@@ -41,14 +41,14 @@ def count_by_status(db: Connection, destination_id: int, statuses: Sequence[Stat
 
 
 def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] = tuple(Status)) -> list[Record]:
-    """Four queries, however many Destinations. Leaving DONE out of `statuses` saves most of the counting."""
+    """Three queries, however many Destinations. Leaving DONE out of `statuses` saves most of the counting."""
     ids = [feed.id for feed in feeds]
-    rows = {row.id: cast(Destination, row) for row in db.execute(_STANDING.where(among(destinations.c.id, ids)))}
-    counts: dict[int, dict[str, int]] = defaultdict(dict)
-    group = transfers.c["destination_id", "status"]
-    counting = sa.select(group[0], group[1], sa.func.count()).where(among(group[0], ids), group[1].in_(statuses))
-    for id, status, count in db.execute(counting.group_by(*group)):
-        counts[id][status] = count
+    # Counting each range of the index is several times faster than grouping.
+    its = sa.select(sa.func.count()).where(transfers.c.destination_id == destinations.c.id)
+    counting = [its.where(transfers.c.status == status).scalar_subquery().label(status.value) for status in statuses]
+    found = db.execute(_STANDING.add_columns(*counting).where(among(destinations.c.id, ids))).all()
+    rows, first = {row.id: cast(Destination, row) for row in found}, len(_STANDING.selected_columns)
+    counts = {row.id: {s.value: n for s, n in zip(statuses, row[first:], strict=True) if n} for row in found}
     states: dict[int, dict[int, Association]] = defaultdict(dict)
     for line in db.execute(_TROUBLED.where(among(associations.c.destination_id, ids))):
         states[line.destination_id][line.host_id] = cast(Association, line)

@@ -82,7 +82,7 @@ def test_a_client_reads_acts_and_restores_a_backup_under_its_own_name(tw, write)
         assert len(client.post("/api/v1/backup", content=backup).json()["changes"]) == 2
         latest = client.get(f"{api}/changes").json()[0]
         assert (latest["actor"], latest["kind"]) == ("API/robot", "Host allocated")
-    theirs = {"backup": {"destinations": [{"destination": {"name": "OLD"}}]}}
+    theirs = {"backup": {"destinations": [{"destination": {"name": "OLD", "active": True}}]}}
     assert client.post("/api/v1/backup", json=theirs).json()["format"] == "openecpds"
     assert tw.json("status", "OLD")["status"] == "stopped"
     add(tw, "ann")

@@ -177,7 +177,7 @@ def test_host_status_is_refreshed_while_visible_and_is_unavailable_when_that_fai
     steps.discover("LIVE", "a")
     with Owner("test") as owner:
         with writing() as db:
-            retrievals.claim(db, feed, host, owner.id, 1, 100)
+            retrievals.claim(db, feed, host, owner.id, 1, 100, None)
             seat = slots.join_wait(db, owner.id, line_tag("LIVE", "in"), feed.limits(host))
             db.execute(slots.slots.update().filter_by(id=seat).values(granted_at=time.time()))
             update_line(db, feed.id, host.id, discovery_run_id=owner.id)
