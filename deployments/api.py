@@ -33,6 +33,10 @@ def _client() -> httpx.Client:
     )
 
 
+def _where() -> httpx.URL:
+    return _client().base_url.copy_with(userinfo=b"")
+
+
 def call(
     method: str, path: str, body: Any = None, *, allow: Container[int] = (), timeout: float = 30
 ) -> httpx.Response:
@@ -41,9 +45,8 @@ def call(
         try:
             response = _client().request(method, path, json=body, timeout=httpx.Timeout(timeout, connect=3))
         except httpx.HTTPError as error:
-            where = _client().base_url.copy_with(userinfo=b"")
             raise UnavailableError(
-                f"the Prefect server at {where} does not answer; is `tradewind up` running?"
+                f"the Prefect server at {_where()} does not answer; is `tradewind up` running?"
             ) from error
         if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
             break
@@ -52,7 +55,7 @@ def call(
         return response
     if response.status_code == httpx.codes.UNAUTHORIZED:
         raise UnavailableError(
-            f"the Prefect server at {settings().api_url} refuses our password; "
+            f"the Prefect server at {_where()} refuses our password; "
             "check TRADEWIND_HOME, or PREFECT_API_AUTH_STRING for a server of your own"
         )
     kind = UnavailableError if response.is_server_error else RefusedError

@@ -8,12 +8,16 @@ from models.tables import outbox
 
 
 def send_events() -> None:
-    """Send what waits, oldest first. An event leaves the outbox only once the server has taken it."""
-    while True:
-        with reading() as db:
-            rows = db.execute(sa.select(outbox).order_by(outbox.c.id).limit(api.PAGE)).all()
-        if not rows:
-            return
+    while send_page():
+        pass
+
+
+def send_page() -> bool:
+    """Send the oldest that wait, if any do. An event leaves the outbox only once the server has taken it."""
+    with reading() as db:
+        rows = db.execute(sa.select(outbox).order_by(outbox.c.id).limit(api.PAGE)).all()
+    if rows:
         api.call("POST", "/events", [row.event for row in rows], timeout=5)
         with writing() as db:
             db.execute(outbox.delete().where(outbox.c.id.in_([row.id for row in rows])))
+    return bool(rows)

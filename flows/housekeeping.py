@@ -1,16 +1,18 @@
 """The `housekeeping` flow."""
 
+from collections.abc import Callable
 from typing import Any
 
 from prefect import State, flow, runtime
 from prefect.context import FlowRunContext
-from prefect.states import Completed
+from prefect.states import Completed, Failed
 
 from deployments.flow_runs import collapse_missed_polls
 from deployments.sync import sync
-from models import alarms, copies, retention
-from models.feeds import load_feeds
+from models import alarms, copies, failures, retention
+from models.feeds import Feed, load_feeds
 from models.ledger import reading
+from rules.errors import TradewindError
 from rules.units import format_size
 from tasks import artifacts, replication
 from tasks import housekeeping as chores
@@ -33,27 +35,36 @@ def housekeeping() -> State[Any]:
     with owning("housekeeping"):
         with reading() as db:
             feeds = load_feeds(db)
-        thorough = _is_time_to_be_thorough(len(feeds))
-        repaired = sync(repair=thorough).changes
-        done = {
-            "Prefect objects repaired": repaired,
-            "dead runs reclaimed": chores.reclaim(),
-            "leaked slots freed": chores.free_leaked_slots(feeds) if thorough else 0,
-            "zombie runs ended": chores.end_zombies(),
-            "missed polls dropped": collapse_missed_polls(),
-            "copies to make up": copies.repair(feeds),
-            "files expired": retention.expire(),
-        }
-        alarms.check_expectations(feeds)
-        chores.rest_hostless(feeds)
-        purged = retention.purge()
-        chores.end_full_stores(feeds)
-        wake_waiting(chores.with_work(feeds), later=False)
-        retention.forget_history()
-        artifacts.refresh(feeds)
-        replication.discard_backups()
-        chores.sweep_litter()
-    news = [f"{what}: {count}" for what, count in done.items() if count] + [f"purged {format_size(purged)}"] * bool(
-        purged
-    )
+        news, problems = [], []
+        for what, chore in _chores(feeds, thorough=_is_time_to_be_thorough(len(feeds))):
+            try:
+                if (result := chore()) and what:
+                    news.append(f"{what}: {result}")
+            except TradewindError as error:  # the other chores don't depend on it
+                problems.append(str(error))
+    if problems:
+        return Failed(message="; ".join(dict.fromkeys(problems)))
     return Completed(message="; ".join(news) or "All is well.")
+
+
+def _chores(feeds: list[Feed], *, thorough: bool) -> list[tuple[str, Callable[[], object]]]:
+    """In order, each with the name under which its result is reported, if it is."""
+    return [
+        ("Prefect objects repaired", lambda: sync(repair=thorough).changes),
+        ("dead runs reclaimed", chores.reclaim),
+        ("leaked slots freed", lambda: thorough and chores.free_leaked_slots(feeds)),
+        ("zombie runs ended", chores.end_zombies),
+        ("missed polls dropped", collapse_missed_polls),
+        ("copies to make up", lambda: copies.repair(feeds)),
+        ("files expired", retention.expire),
+        ("", failures.tell_the_rest),
+        ("", lambda: alarms.check_expectations(feeds)),
+        ("", lambda: chores.rest_hostless(feeds)),
+        ("purged", lambda: (size := retention.purge()) and format_size(size)),
+        ("", lambda: chores.end_full_stores(feeds)),
+        ("", lambda: wake_waiting(chores.with_work(feeds), later=False)),
+        ("", retention.forget_history),
+        ("", lambda: artifacts.refresh(feeds)),
+        ("", replication.discard_backups),
+        ("", chores.sweep_litter),
+    ]

@@ -100,6 +100,9 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
     for change in changes:
         if change.action == "remove" and change.kind == "Destination":
             unkept += _remove_destination(db, destination_ids[change.name])
+    for name in planned.before.hosts.keys() - after.hosts.keys():
+        if planned.before.hosts[name].type is HostType.BACKUP:
+            copies.abandon(db, f"{BACKUP}{host_ids[name]}")
     db.execute(hosts.delete().where(hosts.c.id.in_([id for n, id in host_ids.items() if n not in after.hosts])))
 
     if any(change.kind == "Host" for change in changes):

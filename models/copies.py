@@ -171,6 +171,14 @@ def lose(db: Connection, file_id: int, store_id: str) -> None:
         db.execute(replicas.delete().where(replicas.c.file_id == file_id, replicas.c.store == heir))
 
 
+def abandon(db: Connection, store_id: str) -> None:
+    """A store can no longer be reached, ever."""
+    db.execute(replicas.delete().where(replicas.c.store == store_id))
+    db.execute(discards.delete().where(discards.c.store == store_id))
+    for id in db.scalars(sa.select(files.c.id).where(files.c.store == store_id, files.c.copy_key.is_not(None))).all():
+        lose(db, id, store_id)
+
+
 def let_go(db: Connection, purged: Sequence[tuple[int, str, str]]) -> None:
     """Files (id, key, first store) are being purged: have their copies in other stores removed."""
     keys, mine = {id: key for id, key, _ in purged}, store.identity()

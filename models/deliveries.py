@@ -148,5 +148,5 @@ def reserve(db: Connection, run_id: str, transfer_id: int, place: str, temporary
 def end_offers(db: Connection, destination_id: int) -> None:
     """Send files that were on offer to another Host back to the selected one."""
     mine = transfers.c.destination_id == destination_id
-    offered = sa.text(DELIVERABLE) & (transfers.c.via > SELECTED) & transfers.c.status.in_(QUEUED)
+    offered = (transfers.c.via > SELECTED) & transfers.c.status.in_(QUEUED)
     db.execute(transfers.update().where(mine, offered).values(via=SELECTED))

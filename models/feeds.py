@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from models.settings import settings
 from models.tables import Association, Destination, associations, destinations, hosts
 from rules.catalogue.specs import DestinationSpec, HostSpec, HostType
-from rules.errors import InputError
+from rules.errors import InputError, RemovedError
 from rules.facts import HostFacts
 from rules.failover import Selection
 from rules.language.source import suggestion
@@ -179,7 +179,7 @@ _LOCKED_DESTINATION = _DESTINATION.with_for_update(key_share=True)
 def destination_row(db: Connection, id: int, *, lock: bool = False) -> Destination:
     row = db.execute(_LOCKED_DESTINATION if lock else _DESTINATION, {"id": id}).first()
     if row is None:
-        raise InputError("the Destination has been removed")
+        raise RemovedError("the Destination has been removed")
     return cast(Destination, row)
 
 

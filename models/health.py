@@ -5,7 +5,7 @@ import time
 from sqlalchemy import Connection
 
 from models.events import give
-from models.feeds import Feed, update_line
+from models.feeds import Feed, lines, update_line
 from models.tables import Association
 from rules.events import Event
 
@@ -32,6 +32,12 @@ def note_failure_with_retries(db: Connection, feed: Feed, line: Association, err
     """Record a failure of a Host that has no other to fail over to. Those within its pause count as one."""
     if line.retry_at <= time.time():
         note_failure(db, feed, line, error, down=line.failures + 1 >= feed.hosts[line.host_id].spec.retry_count)
+
+
+def note_answer(db: Connection, feed: Feed, host_id: int) -> None:
+    """The Host works, though no file came of it."""
+    if line := lines(db, feed.id).get(host_id):
+        note_success(db, feed, line)
 
 
 def note_success(db: Connection, feed: Feed, line: Association) -> None:

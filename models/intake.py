@@ -1,7 +1,7 @@
 """Files entering the queues of a Destination and its aliases, which all share the one stored copy."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,8 +10,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import copies, store
-from models.events import give
+from models import copies, failures, store
 from models.feeds import Feed, current
 from models.fleet import fleet
 from models.ledger import insert_all
@@ -20,11 +19,10 @@ from models.network import Network
 from models.tables import LATEST, SELECTED, Destination, Transfer, destinations, files, history, transfers
 from rules.aliases import Routing
 from rules.errors import FileError
-from rules.events import Event
 from rules.facts import Stamp
 from rules.scheduling import Request, Terms, is_duplicate
 from rules.statuses import QUEUED, Status
-from rules.units import counted, format_size, format_time
+from rules.units import format_size, format_time
 
 NO_HOST = "there is no Dissemination Host"
 
@@ -69,6 +67,7 @@ class _Version:
     status: str
     checksum: str | None
     stamp: Stamp
+    file_id: int | None  # a retrieval's is given at discovery, so these are in the order of the versions
     entry: "_Entry | None" = None
 
 
@@ -149,7 +148,7 @@ class _Intake:
         targets |= {route.terms.target for arrival in self._arrivals for route in arrival.routing.routes}
         return {
             (row.destination_id, row.target): _Version(
-                row.id, row.status, row.checksum, Stamp(row.size, row.modified_at)
+                row.id, row.status, row.checksum, Stamp(row.size, row.modified_at), row.file_id
             )
             for row in self._db.execute(_LATEST, {"ids": list(self._stored), "targets": list(targets)})
         }
@@ -178,25 +177,28 @@ class _Intake:
                 receipt.id, receipt.outcome = latest.id, Outcome.UPDATED if amended else Outcome.UNCHANGED
                 receipt.scheduled_at = terms.scheduled
             return
-        if not retrieval and (reason := self._refusal(feed, file, aliased=bool(sender))):
+        # A retrieval has had its place in the queue and the store, but its size may only now be known.
+        if reason := over_limit(feed, file["size"], pending=0) if retrieval else self._refusal(feed, file):
             if sender:
                 self._turn_away(index, feed, terms, f"not taken from {sender}: {reason}")
-            else:
-                receipt.outcome, receipt.reason = Outcome.REFUSED, reason
+                return
+            receipt.outcome, receipt.reason = Outcome.REFUSED, reason
+            if retrieval:
+                self._turn_away(index, feed, terms, reason, retrieval)
             return
         columns = self._columns(feed, terms) | {"keeps_file": file["copy_key"] is not None}
         entry = _Entry(index, feed, columns, f"aliased from {sender}" if sender else self._note, retrieval)
         self._entries.append(entry)
         self._stored[feed.id] += file["size"] if columns["keeps_file"] else 0
         self._pending[feed.id] += 1
-        self._rank(
-            entry,
-            latest,
-            _Version(None, Status.WAIT, file["checksum"], Stamp(file["size"], file["modified_at"]), entry),
+        stamp, file_id = (
+            Stamp(file["size"], file["modified_at"]),
+            arrival.retrieval.file_id if arrival.retrieval else None,
         )
+        self._rank(entry, latest, _Version(None, Status.WAIT, file["checksum"], stamp, file_id, entry))
 
-    def _refusal(self, feed: Feed, file: Columns, *, aliased: bool) -> str | None:
-        if aliased and 0 < feed.spec.max_stored < self._stored[feed.id] + (file["size"] or 0):
+    def _refusal(self, feed: Feed, file: Columns) -> str | None:
+        if file["copy_key"] and 0 < feed.spec.max_stored < self._stored[feed.id] + (file["size"] or 0):
             return f"{feed.name} has reached its max_stored of {format_size(feed.spec.max_stored)}"
         return over_limit(feed, file["size"], self._pending[feed.id])
 
@@ -214,7 +216,7 @@ class _Intake:
         feed, target = entry.feed, entry.columns["target"]
         if entry.columns["status"] == Status.HOLD:
             entry.note += ", on standby" if feed.disseminates else f"; {NO_HOST}"
-        if latest and entry.retrieval and latest.id and latest.id > entry.retrieval.id:
+        if latest and latest.file_id and new.file_id and latest.file_id > new.file_id:
             self._end(entry, Status.STOP, SUPERSEDED)  # the newer one was retrieved faster
             return
         if latest and latest.status not in (Status.STOP, Status.FAIL):
@@ -233,9 +235,9 @@ class _Intake:
             self._overtaken.append(latest.id)
         self._latest[feed.id, target] = new
 
-    def _turn_away(self, index: int, feed: Feed, terms: Terms, reason: str) -> None:
-        """An alias that can't have a file gets a failed transfer, so that the gap shows there."""
-        entry = _Entry(index, feed, self._columns(feed, terms) | {"keeps_file": False}, reason, None)
+    def _turn_away(self, index: int, feed: Feed, terms: Terms, reason: str, retrieval: Transfer | None = None) -> None:
+        """A file that a Destination can't have becomes a failed transfer, so that the gap shows there."""
+        entry = _Entry(index, feed, self._columns(feed, terms) | {"keeps_file": False}, reason, retrieval)
         self._end(entry, Status.FAIL, reason)
         self._entries.append(entry)
         self._receipts[index].unreached[feed.name] = reason
@@ -270,7 +272,10 @@ class _Intake:
                 copies.plan(
                     db, feed, [file_ids[e.arrival] for e in self._entries if e.feed is feed and e.columns["keeps_file"]]
                 )
-        self._report_turned_away()
+        written = [*zip(new, ids, strict=True), *((e, e.retrieval.id) for e in self._entries if e.retrieval)]
+        failed = [(entry.feed.id, id) for entry, id in written if entry.columns["status"] == Status.FAIL]
+        for destination_id in dict(failed):
+            failures.note(db, destination_id, [id for at, id in failed if at == destination_id])
 
     def _write_files(self) -> dict[int, int]:
         """Returns the data files' ids, by arrival."""
@@ -306,13 +311,6 @@ class _Intake:
         if touched := {entry.feed.id for entry in self._entries}:
             self._db.execute(_ONE_DESTINATION, [{"one": id, "stored": self._stored[id]} for id in touched])
 
-    def _report_turned_away(self) -> None:
-        failed = [entry for entry in self._entries if entry.columns["status"] == Status.FAIL]
-        for name, count in Counter(entry.feed.name for entry in failed).items():
-            its = [entry for entry in failed if entry.feed.name == name]
-            message = f"{counted(count, 'file')} {its[0].note}"
-            give(self._db, Event.FAILED, name, message, count=count, targets=[e.columns["target"] for e in its])
-
 
 _IDS: Any = sa.bindparam("ids", expanding=True)
 _LOCK = (
@@ -322,7 +320,9 @@ _LOCK = (
     .with_for_update(key_share=True)
 )
 _LATEST = (
-    sa.select(*transfers.c["destination_id", "target", "id", "status"], *files.c["checksum", "size", "modified_at"])
+    sa.select(
+        *transfers.c["destination_id", "target", "id", "status", "file_id"], *files.c["checksum", "size", "modified_at"]
+    )
     .join(files)
     .where(
         sa.text(LATEST),
@@ -330,7 +330,7 @@ _LATEST = (
         transfers.c.target.in_(sa.bindparam("targets", expanding=True)),
     )
 )
-_RETRIEVED = {status: Move(THESE, status) for status in (Status.WAIT, Status.HOLD, Status.STOP)}
+_RETRIEVED = {status: Move(THESE, status) for status in (Status.WAIT, Status.HOLD, Status.STOP, Status.FAIL)}
 _FRESH_START = {"host_id": None, "mover": None, "starts": 0, "requeues": 0, "warned": False}
 _ONE_FILE = files.update().where(files.c.id == sa.bindparam("one"))
 _ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))

@@ -89,6 +89,8 @@ def _connected(engine: sa.Engine, *, write: bool) -> Iterator[Connection]:
     except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
         cause = str(error.orig).strip().splitlines()[0]
         raise UnavailableError(f"the ledger can't be used: {cause}") from error
+    except sa.exc.TimeoutError as error:
+        raise UnavailableError("the ledger can't be used: all our connections to it are busy") from error
 
 
 @cache

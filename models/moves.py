@@ -82,12 +82,15 @@ def write_history(db: Connection, rows: Sequence[Transfer], note: Note) -> None:
 
 
 def requeue(db: Connection, where: Where, to: Status, note: str, **values: Any) -> list[Transfer]:
-    """Return running deliveries to the queue, except those that a newer version overtook meanwhile."""
+    """Return running deliveries to the queue, except those that a newer version overtook meanwhile.
+
+    An offer to another Host ends with the attempt, since that Host may since have become the selected one.
+    """
     where &= transfers.c.status == Status.EXEC
     move(db, where & ~transfers.c.latest, Status.STOP, SUPERSEDED, error=SUPERSEDED)
     if to is not Status.WAIT:  # WAIT is for a file that was claimed and never tried
         values["requeues"] = transfers.c.requeues + 1
-    return move(db, where, to, note, **values)
+    return move(db, where, to, note, **({"via": SELECTED} | values))
 
 
 def supersede(db: Connection, where: Where, reason: str = SUPERSEDED) -> None:

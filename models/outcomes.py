@@ -9,12 +9,13 @@ from functools import cached_property
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import copies, health
+from models import copies, failures, health
 from models.deliveries import end_offers
 from models.events import give
 from models.feeds import Feed, FeedHost, current, destination_row, lines, save_selection, update_destination
+from models.fleet import fleet
 from models.moves import NOW, OWNED, Move, Where, leave_litter, move, owned, requeue
-from models.reach import Reach
+from models.reach import Reach, is_open
 from models.runs import check_owner
 from models.tables import DELIVERABLE, SELECTED, Transfer, transfers
 from rules import failover
@@ -145,7 +146,7 @@ class Dispatch:
             return
         note = f"{error}; {'next try in' if budget.starts else 'put off for'} {format_duration(wait)}"
         values = {"starts": budget.starts, "put_offs": budget.put_offs, "waits_until": time.time() + wait}
-        requeue(self.db, this, Status.RETR, note, error=error, via=SELECTED, cut_at=None, **values)
+        requeue(self.db, this, Status.RETR, note, error=error, cut_at=None, **values)
 
     def lost(self, file_id: int, store_id: str) -> None:
         """A copy turned out to be missing or damaged. Another is made, if the group asks for more."""
@@ -156,14 +157,14 @@ class Dispatch:
         if not (hosts := self.feed.recipients):
             return None
         resting = {id for id, line in lines(self.db, self.feed.id).items() if line.retry_at > time.time()}
+        movers = fleet(self.db).serving(self.feed.spec.transfer_group) or [fleet(self.db).me]
+        resting |= {id for id in hosts if not any(is_open(self.feed, self.feed.hosts[id], each) for each in movers)}
         return failover.next_offer(refused_by, self.selection.host(hosts), hosts, resting)
 
     def failed(self, transfer: Transfer, error: str, *, littered: bool = False) -> None:
         """This file can't be delivered, by any Host at any time."""
         this = self._abandon(transfer) if littered else owned(self._run_id, transfer.id)
-        if move(self.db, this, Status.FAIL, error, error=error):
-            message = f"{transfer.target} failed: {error}"
-            give(self.db, Event.FAILED, self.feed.name, message, count=1, targets=[transfer.target])
+        failures.note(self.db, self.feed.id, [row.id for row in move(self.db, this, Status.FAIL, error, error=error)])
 
     def _abandon(self, transfer: Transfer) -> Where:
         """An attempt is ending with its temporary file perhaps still on the Host."""

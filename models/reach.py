@@ -9,11 +9,12 @@ from models.feeds import Feed, FeedHost
 from models.fleet import Fleet, Mover
 from models.moves import Where
 from models.tables import Association, files, replicas, transfers
+from rules.limits import upper_bound
 
 
 class Reach(NamedTuple):
     store: str
-    closed: tuple[str, ...]  # stores that it can't read
+    closed: tuple[str, ...]  # stores that it can't read, whose files it leaves to their own Movers
     peers: tuple[str, ...]  # those of other Movers that are delivering too
     staging: tuple[tuple[str, int], ...]  # the continental stores in use, each with its `proxy.modulo`
     continental: bool
@@ -25,7 +26,7 @@ class Reach(NamedTuple):
 
     def allows(self) -> Where:
         staged = {
-            store: _held_in([store]) & ((transfers.c.requeues + 1) % modulo != 0) for store, modulo in self.staging
+            store: held_in([store]) & ((transfers.c.requeues + 1) % modulo != 0) for store, modulo in self.staging
         }
         if self.continental:
             return staged.get(self.store, sa.false())
@@ -33,7 +34,7 @@ class Reach(NamedTuple):
         return sa.and_(readable, *(~condition for condition in staged.values()))
 
     def better_left(self) -> Where:
-        return _held_in(self.peers) & ~_held_in([self.store])
+        return held_in(self.peers) & ~held_in([self.store])
 
 
 def _first_in(stores: Sequence[str]) -> Where:
@@ -49,12 +50,17 @@ def _replicated_outside(stores: Sequence[str]) -> Where:
     return _replica(replicas.c.store.not_in(stores))
 
 
-def _held_in(stores: Sequence[str]) -> Where:
+def held_in(stores: Sequence[str]) -> Where:
     return _first_in(stores) | _replica(replicas.c.store.in_(stores))
 
 
 def may_use(mover: Mover, host: FeedHost) -> bool:
     return not host.spec.movers or mover.name in host.spec.movers
+
+
+def is_open(feed: Feed, host: FeedHost, mover: Mover | None) -> bool:
+    """Whether that Mover, or with None any, may connect to the Host."""
+    return upper_bound(feed.limits(host)) != 0 and (mover is None or may_use(mover, host))
 
 
 def reach_of(
@@ -73,5 +79,8 @@ def reach_of(
         and lines[proxy.id].retry_at <= now
     )
     peers = tuple(sorted({each.store for each in serving if not each.continental} - {mover.store}))
-    reach = Reach(mover.store, fleet.closed_to(mover), peers, staging, mover.continental)
+    # A file that none of its holders may ever send is tried from elsewhere, and fails aloud if that can't be done.
+    senders = {m.store for m in fleet.movers.values() if m.group == feed.spec.transfer_group and may_use(m, host)}
+    closed = tuple(store for store in fleet.closed_to(mover) if store in senders)
+    reach = Reach(mover.store, closed, peers, staging, mover.continental)
     return None if reach.is_whole and not peers else reach

@@ -1,6 +1,7 @@
 """Letting go: expiry, purging, old history, and room in the store."""
 
 import time
+from itertools import accumulate
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -11,6 +12,7 @@ from models.feeds import Feed, destination_row, update_destination
 from models.fleet import fleet
 from models.ledger import BATCH, reading, writing
 from models.moves import Where, forget, move
+from models.reach import held_in
 from models.settings import settings
 from models.tables import EXPIRING, destinations, files, runs, transfers
 from rules.errors import StoreFullError
@@ -138,25 +140,30 @@ def overflows(feed: Feed, db: Connection | None = None) -> bool:
     return fleet(db).group(feed.spec.transfer_group).backup_id is not None
 
 
-def _room_here(stored: int) -> int:
-    free = store.room()
+def _room_here(feed: Feed, stored: int, db: Connection | None) -> int:
+    """With several stores, each is taken to hold an even part of the Destination's copies."""
+    known, group, free = fleet(db), feed.spec.transfer_group, store.room()
+    stores = len({mover.store for mover in known.serving(group) if not mover.continental}) or 1
+    stored = stored * min(known.group(group).copies, stores) // stores
     return min(free, int(SHARE * (stored + free)) - stored)
 
 
 def fits_here(feed: Feed, size: int) -> bool:
     with reading() as db:
-        return size < _room_here(destination_row(db, feed.id).stored)
+        return size < _room_here(feed, destination_row(db, feed.id).stored, db)
 
 
 def room_for(feed: Feed, stored: int, db: Connection | None = None) -> int:
     """How many more bytes a Destination that holds `stored` may take. Negative when it is over."""
-    room = ENDLESS if overflows(feed, db) else _room_here(stored)
+    room = ENDLESS if overflows(feed, db) else _room_here(feed, stored, db)
     return min(room, feed.spec.max_stored - stored) if feed.spec.max_stored > 0 else room
 
 
 def most_ever(feed: Feed) -> int:
     """No purging makes room for a file larger than this."""
-    return feed.spec.max_stored if feed.spec.max_stored > 0 else ENDLESS if overflows(feed) else store.capacity()
+    # A reserve that leaves nothing is a fault of the installation's, and the file should wait for it to be mended.
+    most = ENDLESS if overflows(feed) or store.capacity() <= 0 else int(SHARE * store.capacity())
+    return min(most, feed.spec.max_stored) if feed.spec.max_stored > 0 else most
 
 
 def make_room(feed: Feed, size: int) -> None:
@@ -164,18 +171,18 @@ def make_room(feed: Feed, size: int) -> None:
 
     Delivered files go early if need be, the oldest first: a late file is worse than a resend refused.
     """
-    delivered = (transfers.c.status == Status.DONE) & transfers.c.purge_at.is_not(None)
     count = 1
     while True:
         with reading() as db:
             row = destination_row(db, feed.id)
-        if size <= room_for(feed, row.stored):
+        if (short := size - room_for(feed, row.stored)) <= 0:
             break
         capped = 0 < feed.spec.max_stored < row.stored + size
-        if size > most_ever(feed) or not any(
-            _purge_batch(id, delivered, count) is not None
-            for id in ([feed.id] if capped or store.room() >= size else _largest_first())
-        ):
+        delivered = (transfers.c.status == Status.DONE) & transfers.c.purge_at.is_not(None)
+        if not capped and not fleet().is_single:
+            delivered &= held_in([store.identity()])
+        ids = [feed.id] if capped or store.room() >= size else _largest_first()
+        if not _hold_enough(ids, delivered, short) or all(_purge_batch(id, delivered, count) is None for id in ids):
             error = _no_room(feed, row.stored, size, capped=capped)
             note_full(feed, error)
             raise error
@@ -183,6 +190,14 @@ def make_room(feed: Feed, size: int) -> None:
     if row.full_since is not None:
         with writing() as db:
             update_destination(db, feed.id, full_since=None)
+
+
+def _hold_enough(destination_ids: list[int], where: Where, size: int) -> bool:
+    """Whether purging those transfers could free so much. If it couldn't, they are better kept."""
+    sizes = sa.select(files.c.size).select_from(transfers.join(files))
+    theirs = sizes.where(transfers.c.destination_id.in_(destination_ids), transfers.c.keeps_file, where)
+    with reading() as db, db.scalars(theirs.execution_options(yield_per=BATCH)) as each:
+        return any(total >= size for total in accumulate(each))
 
 
 def _largest_first() -> list[int]:

@@ -1,27 +1,28 @@
 """The retrieval queue: files that discovery selected, until their bytes are in the store."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import copies
+from models import copies, failures
 from models.deliveries import Claim, with_files
-from models.events import give
 from models.feeds import Feed, FeedHost
-from models.intake import Arrival, Receipt, take_in, terms_columns
+from models.intake import Arrival, Outcome, Receipt, take_in, terms_columns
 from models.ledger import batches, insert_all
 from models.moves import NOW, THESE, Move, Where, forget, move, owned
 from models.network import Network
+from models.portable import among
 from models.records import version_columns
 from models.settings import settings
-from models.tables import RETRIEVABLE, Transfer, files, records, transfers
+from models.tables import RETRIEVABLE, Transfer, files, history, records, transfers
 from rules.entries import Entry
-from rules.events import Event
 from rules.limits import Pool
 from rules.scheduling import Terms
 from rules.statuses import Status
+from rules.units import HOUR
 from rules.verdicts import Handling, Stage
 
 
@@ -60,6 +61,7 @@ def schedule(db: Connection, feed: Feed, host: FeedHost, wanted: Sequence[Wanted
     again = transfers.c.id.in_([each.failed_as for each in wanted if each.failed_as]) & ~transfers.c.latest
     requeued = move(db, again, Status.SCHE, "listed again", via=host.id, starts=0, requeues=transfers.c.requeues + 1)
     kept = {row.id for row in requeued}
+    _thin_history(db, list(kept))
     new = [each for each in wanted if each.failed_as not in kept]
     file_ids = insert_all(db, files, [each.file(host) for each in new])
     rows = [
@@ -76,6 +78,14 @@ def schedule(db: Connection, feed: Feed, host: FeedHost, wanted: Sequence[Wanted
     )
     fresh = iter(ids)
     return [each.failed_as if each.failed_as and each.failed_as in kept else next(fresh) for each in wanted]
+
+
+def _thin_history(db: Connection, ids: list[int]) -> None:
+    """A file that fails at every poll keeps its first entry and its last hour."""
+    if ids:
+        theirs = history.c.transfer_id.in_(ids)
+        first = sa.select(sa.func.min(history.c.id)).where(theirs).group_by(history.c.transfer_id).correlate(None)
+        db.execute(history.delete().where(theirs, history.c.at < time.time() - HOUR, history.c.id.not_in(first)))
 
 
 def terms_of(claim: Claim) -> Terms:
@@ -161,7 +171,17 @@ def arrive(db: Connection, network: Network, fetched: Sequence[Fetched]) -> list
     ]
     if seen:
         db.execute(_RECORD, seen)
-    return take_in(db, network, [each.arrival for each in fetched], "retrieved")
+    receipts = take_in(db, network, [each.arrival for each in fetched], "retrieved")
+    for each, receipt in zip(fetched, receipts, strict=True):
+        if receipt.outcome is Outcome.UNCHANGED and (repeat := each.arrival.retrieval):
+            db.execute(_RECORD, {"of": repeat.id, "transfer_id": receipt.id})
+    return receipts
+
+
+def unrecorded(db: Connection, run_id: str, fetched: Sequence[Fetched]) -> list[Fetched]:
+    """Leave out those whose commit held, though its answer never came."""
+    running = set(db.scalars(sa.select(transfers.c.id).where(transfers.c.run_id == run_id)))
+    return [each for each in fetched if each.arrival.retrieval and each.arrival.retrieval.id in running]
 
 
 _RECORD = records.update().where(records.c.transfer_id == sa.bindparam("of"))
@@ -206,23 +226,15 @@ def put_back(db: Connection, run_id: str, transfer: Transfer, reason: str, *, cu
 def fail(db: Connection, feed: Feed, where: Where, error: str) -> None:
     """These files can't be retrieved for now. Each discovery tries again; only the first failure is an event."""
     failed = move(db, where, Status.FAIL, error, error=error)
-    db.execute(records.update().where(records.c.transfer_id.in_([row.id for row in failed])).values(stage=Stage.FAILED))
-    if news := [row for row in failed if not row.warned]:
-        db.execute(transfers.update().where(transfers.c.id.in_([row.id for row in news])).values(warned=True))
-        targets = [row.target for row in news]
-        give(
-            db,
-            Event.FAILED,
-            feed.name,
-            f"{targets[0]} was not retrieved: {error}",
-            count=len(news),
-            targets=targets,
-        )
+    ids = [row.id for row in failed]
+    db.execute(records.update().where(among(records.c.transfer_id, ids)).values(stage=Stage.FAILED))
+    news = [row.id for row in failed if not row.warned]
+    db.execute(transfers.update().where(among(transfers.c.id, news)).values(warned=True))
+    failures.note(db, feed.id, news)
 
 
 def drop_strays(db: Connection, feed: Feed) -> None:
-    """Stop retrievals from Hosts that are no longer the Destination's Acquisition Hosts."""
+    """Fail retrievals from Hosts that are no longer the Destination's Acquisition Hosts."""
     sources = [id for id, host in feed.hosts.items() if host.pool is Pool.RETRIEVAL]
     stray = sa.text(RETRIEVABLE) & (transfers.c.destination_id == feed.id) & transfers.c.via.not_in(sources)
-    reason = "its Host was removed before it was retrieved"
-    move(db, stray, Status.STOP, reason, error=reason)
+    fail(db, feed, stray, "its Host was removed before it was retrieved")

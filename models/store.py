@@ -60,7 +60,8 @@ def room() -> int:
 
 
 def capacity() -> int:
-    return shutil.disk_usage(root()).total
+    """The most that the store could hold, if nothing else were on its disk."""
+    return room() + shutil.disk_usage(root()).used
 
 
 def at_reserve() -> StoreFullError:

@@ -12,6 +12,8 @@ from rules.statuses import State, Status
 
 # SQLite numbers rows by itself only for the type INTEGER, which has 64 bits there.
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+# Sorted by its bytes, whatever the database's locale.
+Bytewise = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 class RawText(sa.TypeDecorator[str]):
@@ -117,6 +119,7 @@ class Destination(Table, table=True):
     stored: int = Field(default=0, sa_type=sa.BigInteger)  # bytes of the files that its transfers keep
     full_since: float | None = None  # while the store has no room for it
     full_told_at: float = 0.0
+    failures_told_at: float = 0.0
     last_transfer_at: float | None = None
 
 
@@ -134,6 +137,7 @@ class Association(SQLModel, table=True):
     discovery_requested_at: float | None = None
     discovery_run_id: str | None = None  # the run whose cycle is under way
     discovery_started_at: float = 0.0
+    listed_at: float = 0.0  # when the last whole listing began
     discovery_stopped_at: float = 0.0  # a cycle that began before this is to stop
     discovery_report: dict[str, Any] | None = Field(default=None, sa_type=sa.JSON)
 
@@ -148,7 +152,7 @@ class DataFile(Table, table=True):
     modified_at: float | None = None
     arrived_at: float | None = None  # None until it is stored
     checksum: str | None = None  # SHA-256
-    copy_key: str | None = Field(default=None, index=True)  # its place in the store; None when purged
+    copy_key: str | None = Field(default=None, sa_type=Bytewise, index=True)  # its place in the store; None when purged
     store: str | None = None  # the one that has its first copy
     labels: dict[str, str] = Field(default_factory=dict, sa_type=sa.JSON)  # its metadata
     handling: dict[str, Any] | None = Field(default=None, sa_type=sa.JSON)  # see rules.verdicts.Handling
@@ -159,6 +163,7 @@ DELIVERABLE = "status IN ('WAIT', 'RETR', 'INTR') AND waits_until IS NULL"
 RETRIEVABLE = "status = 'SCHE' AND waits_until IS NULL"
 DELIVERING = "status = 'EXEC'"
 LATEST = "latest"
+UNTOLD = "untold"
 EXPIRING = "expires_at IS NOT NULL AND purge_at IS NULL AND finished_at IS NULL"
 SELECTED = 0  # as `via`: whichever Host is selected
 
@@ -172,6 +177,7 @@ class Transfer(Table, table=True):
         sa.Index("waiting", "destination_id", "waits_until", **_only_where("waits_until IS NOT NULL")),
         sa.Index("expiring", "expires_at", **_only_where(EXPIRING)),
         sa.Index("purgeable", "destination_id", "purge_at", **_only_where("purge_at IS NOT NULL")),
+        sa.Index("to_tell", "destination_id", **_only_where(UNTOLD)),
         sa.Index("owned", "run_id", **_only_where("run_id IS NOT NULL")),
         sa.Index("by_status", "destination_id", "status", "finished_at"),
         # One version of a target counts. No other is sent, so an older one never replaces a newer.
@@ -199,6 +205,7 @@ class Transfer(Table, table=True):
     purge_at: float | None = None  # when it lets go of its file; None while that awaits delivery
     keeps_file: bool = False  # whether it counts towards its Destination's `stored`
     warned: bool = False  # an event has said that it is about to expire, or that it can't be retrieved
+    untold: bool = False  # it has failed, and the event for that is still to be given
     standby: bool = False
     asap: bool = False
     latest: bool = False  # of the versions of its target that have arrived

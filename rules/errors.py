@@ -9,6 +9,10 @@ class InputError(TradewindError, ValueError):
     """What an operator wrote or asked for is wrong, and must be fixed."""
 
 
+class RemovedError(InputError):
+    """The Destination has been removed while something was working on it."""
+
+
 class UnavailableError(TradewindError):
     """The ledger or the Prefect server can't be reached; the same request may work later."""
 

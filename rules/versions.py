@@ -47,7 +47,7 @@ def zone_shift(pairs: Sequence[tuple[Entry, Entry]], last_look: float, now: floa
     """
     shifts = set()
     for known, listed in pairs:
-        if known.time is None or listed.time is None or known.size != listed.size:
+        if known.time is None or listed.time is None or (known.size, known.etag) != (listed.size, listed.etag):
             return 0
         if last_look - listed.precision - MINUTE <= listed.time <= now + MINUTE:
             return 0

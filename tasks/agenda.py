@@ -8,15 +8,15 @@ from sqlalchemy import Connection
 from deployments.objects import Job
 from deployments.wake import LOST_AFTER, start_run, wake
 from models import deliveries, retrievals
-from models.feeds import Feed, FeedHost, destination_row, lines, load_feeds
+from models.feeds import Feed, destination_row, lines, load_feeds
 from models.fleet import Mover, fleet
 from models.ledger import reading
 from models.network import Network
 from models.outcomes import Duty
-from models.reach import may_use, reach_of
+from models.reach import is_open, reach_of
 from models.tables import SELECTED, Destination
 from rules.failover import Selection
-from rules.limits import Pool, upper_bound
+from rules.limits import Pool
 from tasks.requests import start_discovery
 
 ENOUGH = 64  # files: counting further would start no more lanes
@@ -61,7 +61,7 @@ def _deliveries(db: Connection, feed: Feed, row: Destination, mover: Mover | Non
     selection, states = Selection(**row.selection), lines(db, feed.id)
     selected = selection.host(feed.recipients)
     proxy = feed.proxies.get(mover.host_id or 0) if mover and mover.continental else None
-    for host in (feed.hosts[id] for id in feed.recipients if id in states and _is_open(feed, feed.hosts[id], mover)):
+    for host in (feed.hosts[id] for id in feed.recipients if id in states and is_open(feed, feed.hosts[id], mover)):
         if host.id == selected:
             via, not_before = SELECTED, selection.paused_until
             on_trial = bool(selection.failures) or states[host.id].down_since is not None
@@ -77,14 +77,10 @@ def _deliveries(db: Connection, feed: Feed, row: Destination, mover: Mover | Non
 def _retrievals(db: Connection, feed: Feed, mover: Mover | None) -> Agenda:
     agenda, states = Agenda(), lines(db, feed.id)
     for host in () if mover and mover.continental else feed.origins.values():
-        if _is_open(feed, host, mover) and (line := states.get(host.id)):
+        if is_open(feed, host, mover) and (line := states.get(host.id)):
             duty = Duty(feed, host, host.id, on_trial=bool(line.failures))
             agenda.add(duty, len(retrievals.head(db, feed, host.id, ENOUGH)), line.retry_at)
     return agenda
-
-
-def _is_open(feed: Feed, host: FeedHost, mover: Mover | None) -> bool:
-    return upper_bound(feed.limits(host)) != 0 and (mover is None or may_use(mover, host))
 
 
 def arrange_run(pool: Pool, destination_id: int, *, later: bool = True) -> None:

@@ -36,7 +36,6 @@ class Clerk(Generic[Request, Answer]):
         self._requests: queue.SimpleQueue[_Ticket[Request, Answer]] = queue.SimpleQueue()
         self._askers: dict[int, float] = {}  # when each thread last did
         self._failure: Exception | None = None  # after one, nothing more is committed
-        self.interrupted = False  # the ledger was away, so a commit that seemed to fail may have held
         threading.Thread(target=self._serve, name="clerk", daemon=True).start()
 
     def tell(self, request: Request) -> Future[Answer]:
@@ -96,10 +95,11 @@ class Clerk(Generic[Request, Answer]):
                 # Another Destination took the same remote path at the same moment; the next try sees that.
                 if (races := races + 1) > 10:
                     raise
+                self._owner.unsure = True
             except UnavailableError as error:
                 if self._owner.stop_reason:
                     raise
-                if not self.interrupted:
+                if not self._owner.unsure:
                     self._log.warning("Waiting, because %s", error)
-                self.interrupted = True
+                self._owner.unsure = True
                 time.sleep(0.5)

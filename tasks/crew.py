@@ -16,7 +16,7 @@ from models.ledger import reading
 from models.outcomes import Duty
 from models.settings import settings
 from models.tables import Destination
-from rules.errors import InputError, InterruptError, TradewindError, UnavailableError
+from rules.errors import InterruptError, RemovedError, TradewindError, UnavailableError
 from rules.limits import Pool, upper_bound
 from rules.names import printable
 from rules.units import HOUR, MINUTE
@@ -69,11 +69,6 @@ class Work(ABC):
     def finish(self) -> None:
         """The lanes have ended."""
 
-    @property
-    @abstractmethod
-    def unsure(self) -> bool:
-        """Whether the ledger may count as this run's a file that no lane knows of."""
-
 
 @plain_errors
 def drain(kind: type[Work], destination: str) -> State[Any]:
@@ -86,7 +81,7 @@ def drain(kind: type[Work], destination: str) -> State[Any]:
         with artifacts.progress(work.pool, feed, work.tally):
             _Crew(work).run()
         work.finish()
-    if owner.failure and not isinstance(owner.failure, InputError):  # that is, unless the Destination was removed
+    if owner.failure and not isinstance(owner.failure, RemovedError):
         raise owner.failure
     summary = f"{work.verb} {work.tally}."
     work.log.info(summary)
@@ -210,7 +205,7 @@ class _Crew:
     def _done(self, agenda: Agenda) -> bool:
         now = time.time()
         crowded = now - self._room_wanted_at < 2
-        if now - self._owner.started_at > (TURN_ON_MOVER if crowded else LONGEST_RUN) or self._work.unsure:
+        if now - self._owner.started_at > (TURN_ON_MOVER if crowded else LONGEST_RUN) or self._owner.unsure:
             return True
         if agenda.due or any(lane.slot for lane in self._lanes):
             self._busy_at = now

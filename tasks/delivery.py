@@ -14,6 +14,7 @@ from models.feeds import Feed
 from models.fleet import fleet
 from models.ledger import reading, writing
 from models.outcomes import Delivered, Dispatch, Duty
+from models.settings import settings
 from models.tables import Destination
 from rules.errors import (
     CrowdedError,
@@ -67,10 +68,6 @@ class Delivery(Work):
         self._probe: threading.Thread | None = None
         self._chores_at = 0.0
         self._selected: int | None = None
-
-    @property
-    def unsure(self) -> bool:
-        return self._clerk.interrupted
 
     # In the run's main thread.
 
@@ -148,13 +145,16 @@ class Delivery(Work):
     def _deliver(self, lane: Lane, slot: Slot, sender: Sender, parcel: Parcel) -> Parcel | None:
         """Send one file. Returns the next, which is claimed just before the recipient can see this one."""
         transfer, duty = parcel.transfer, slot.duty
-        ask = cache(lambda: self._clerk.ask_ahead(Next(slot if lane.may_go_on(slot) else None)))
+        ask = cache(lambda: (time.monotonic(), self._clerk.ask_ahead(Next(slot if lane.may_go_on(slot) else None))))
         if lane.pace < QUICK and (parcel.file.size or 0) < SMALL:
             ask()
 
         def clear() -> Parcel | None:
             # The answer comes after the last file's DONE is committed, so a crash repeats only this one.
-            return ask().result()
+            asked_at, answer = ask()
+            if time.monotonic() - asked_at > settings().dead_after / 9:  # the run may have been taken over since
+                self._clerk.ask(Next(None))
+            return answer.result()
 
         parcel.outgoing.before_last_bytes = clear
         try:

@@ -74,7 +74,7 @@ def run_cycles(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> lis
 
 
 def _begin(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> float | None:
-    """Take the line's turn, and return when it was last looked at. None if there is nothing to do."""
+    """Take the line's turn, and return when it was last listed. None if there is nothing to do."""
     with writing() as db:
         row = destination_row(db, feed.id, lock=True)
         line = lines(db, feed.id).get(host.id)
@@ -95,7 +95,7 @@ def _begin(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> float |
             "discovery_requested_at": None,
         }
         update_line(db, feed.id, host.id, **turn)
-        return line.discovery_started_at
+        return line.listed_at
 
 
 def _end(feed: Feed, host: FeedHost, owner: Owner, report: Report, failure: str | None) -> None:
@@ -194,8 +194,11 @@ def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey, looked_at: 
         destination_row(db, feed.id, lock=True)
         if not found.cut_short:
             records.forget_missing(db, feed.id, host.id)
-        if line := lines(db, feed.id).get(host.id):
-            health.note_success(db, feed, line)
+            update_line(db, feed.id, host.id, listed_at=found.at)
+        if retrievals.head(db, feed, host.id, 1):  # a Host may list and yet not send, so those will show how it is
+            update_line(db, feed.id, host.id, retry_at=0)
+        else:
+            health.note_answer(db, feed, host.id)
     return queued
 
 

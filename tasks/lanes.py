@@ -14,7 +14,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 
 from models.feeds import Feed, FeedHost
-from rules.errors import CrowdedError, InterruptError
+from rules.errors import CrowdedError, InterruptError, UnavailableError
 from rules.limits import destination_tag, host_tag
 from rules.units import counted, format_size
 from tasks import slots
@@ -97,6 +97,8 @@ class Lane:
                     self.connection.rest()
                     slots.give_up(slot)
                     self.slot = None
+        except UnavailableError:  # other lanes finish their files, and what this one held goes back as the run ends
+            self._owner.unsure = self.ending = True
         except Exception as error:
             self._owner.fail(error)
             raise

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from deployments import leases
-from deployments.outbox import send_events
+from deployments.outbox import send_events, send_page
 from deployments.wake import forget_wake_up
 from models import runs, store
 from models.feeds import Feed, destination_row
@@ -29,6 +29,8 @@ class Owner:
         self.stop_reason: str | None = None  # once set, work is interrupted and none is started
         self.cancelled = False
         self.failure: Exception | None = None
+        # The ledger may count as this run's a file that no lane knows of, so the run is to hand over.
+        self.unsure = False
         self.redundant = False  # another run on this Mover already does this job
         self._run = Run(
             id=self.id,
@@ -95,4 +97,4 @@ class Owner:
                         if not db.execute(beat, {"heartbeat_at": time.time()}).rowcount:
                             self.stop(runs.TAKEN_OVER)
                     last = time.monotonic()
-                send_events()
+                send_page()  # no more, or a backlog would hold up the next beat

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -16,7 +16,7 @@ from models import health, retention, retrievals, store
 from models.deliveries import Claim
 from models.feeds import Feed, FeedHost, current, destination_row, lines, update_destination
 from models.fleet import fleet
-from models.intake import Arrival, copy_columns, lock_network
+from models.intake import Arrival, Outcome, copy_columns, lock_network
 from models.ledger import reading, writing
 from models.moves import owned
 from models.network import load_network
@@ -79,11 +79,9 @@ class Retrieval(Work):
         with reading() as db:
             self._network = load_network(db, feed.id)
         self._unfinished: set[str] = set()  # Hosts with a file that was still being written
+        self._not_as_listed: Counter[tuple[str, Entry]] = Counter()
+        self._not_queued: dict[int, int | None] = {}  # the transfer that each repeats; None if it was refused
         self._full_until = self._store_failed_until = 0.0
-
-    @property
-    def unsure(self) -> bool:
-        return self._clerk.interrupted
 
     # In the run's main thread.
 
@@ -176,12 +174,18 @@ class Retrieval(Work):
             if host.id not in feed.sources:  # submitted by reference, so no discovery would find it again
                 self._clerk.tell(partial(fail, error=f"{host.name}: {error}"))
                 return
+            self._not_as_listed[listed := (claim.file.original, handling.listed)] += 1
+            if transfer.warned or self._not_as_listed[listed] >= MOST_CUTS:
+                self._clerk.tell(partial(fail, error=f"{host.name}: its size or time is never what the listing says"))
+                return
             self.log.info("%s", printable(f"{claim.file.original} is still being written; it will be fetched later."))
             self._clerk.ask(partial(retrievals.discard, run_id=self.owner.id, transfer=transfer))
             if handling.settles:
                 self._unfinished.add(host.name)
         except FileError as error:
             self.warn(f"{host.name} refused {claim.file.original}: {error}")
+            if slot.duty.on_trial:
+                self._clerk.tell(partial(health.note_answer, feed=feed, host_id=host.id))
             self._clerk.tell(partial(fail, error=f"{host.name}: {error}"))
         except (HostError, InterruptError, StoreFullError) as error:
             slot.wanted_back = True
@@ -207,9 +211,11 @@ class Retrieval(Work):
 
     def _delete_original(self, lane: Lane, claim: Claim, stored: Entry) -> None:
         """If it fails here, the next discovery sees to it."""
+        if (transfer_id := self._not_queued.get(claim.transfer.id, claim.transfer.id)) is None or self.owner.unsure:
+            return
         try:
             if remove_unchanged(lane.connection, lane.host.spec.address.locate(claim.file.original), stored):
-                self._clerk.tell(partial(retrievals.forget_record, transfer_id=claim.transfer.id))
+                self._clerk.tell(partial(retrievals.forget_record, transfer_id=transfer_id))
         except FileError as error:
             self.warn(f"{lane.host.name}: {error}")
         except HostError:
@@ -255,6 +261,9 @@ class Retrieval(Work):
                 lock_network(db, network)
             destination_row(db, self.feed.id, lock=True)
             check_owner(db, self.owner.id)
+            if self.owner.unsure:
+                count, fetched = len(fetched), retrievals.unrecorded(db, self.owner.id, fetched)
+                self.tally.files += count - len(fetched)
             receipts = retrievals.arrive(db, network, fetched)
             row = destination_row(db, self.feed.id)
             feed = current(db, network.origin, row)
@@ -284,6 +293,8 @@ class Retrieval(Work):
                 self.tally.add(each.arrival.file["size"])
             else:
                 store.remove(each.arrival.file["copy_key"])
+            if receipt.outcome is not Outcome.QUEUED and each.arrival.retrieval:
+                self._not_queued[each.arrival.retrieval.id] = receipt.id
         return answers
 
     def _stands(self, duty: Duty, feed: Feed, row: Destination) -> bool:

@@ -156,7 +156,7 @@ def _judge(result: Survey, last_look: float, *, whole: bool) -> None:
         except FileError as error:
             result.verdicts[key] = Verdict.IGNORED_CHANGE
             result.declined[key] = Skipped(f"acquisition.requeueon failed: {error}", problem=True)
-        if known and known.stage == Stage.TAKEN:
+        if known and known.stage == Stage.TAKEN and not _may_delete(result, file):  # that can't rest on a guess
             taken[file.line.path].append(key)
     for directory, keys in taken.items():
         if result.verdicts[keys[0]] is not Verdict.KNOWN:
@@ -194,13 +194,13 @@ def _choose(feed: Feed, result: Survey, pending: int, *, whole: bool) -> None:
             pending += 1
 
 
+def _may_delete(result: Survey, file: Selected) -> bool:
+    return file.line.options.delete_original or file.path in result.to_delete
+
+
 def _settle_deletions(feed: Feed, result: Survey) -> None:
     """A file that a line wants is deleted only once this very version is safely stored."""
-    concerned = {
-        key: file
-        for key, file in result.found.items()
-        if file.line.options.delete_original or file.path in result.to_delete
-    }
+    concerned = {key: file for key, file in result.found.items() if _may_delete(result, file)}
     done = {
         key: known.transfer_id
         for key in concerned

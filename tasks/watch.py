@@ -1,7 +1,9 @@
 """What each Mover keeps an eye on between runs, so that no one Mover's loss stops the others."""
 
+import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from deployments.wake import LOST_AFTER, start_replication
@@ -15,6 +17,15 @@ from tasks import housekeeping, replication
 from tasks.agenda import wake_waiting
 
 TICK = 1.0
+
+
+def _attempt(chore: Callable[[], object]) -> None:
+    """Whatever goes wrong, the next tick tries again."""
+    try:
+        with suppress(TradewindError, OSError):
+            chore()
+    except Exception:
+        logging.getLogger(__name__).exception("A chore of this Mover failed.")
 
 
 class Watch:
@@ -36,14 +47,12 @@ class Watch:
 
     def _beat(self) -> None:
         while not self._ended.wait(settings().dead_after / 15):
-            with suppress(TradewindError, OSError):
-                report_for_duty()
+            _attempt(report_for_duty)
 
     def _look(self) -> None:
         while not self._ended.wait(TICK):
             for chore in (housekeeping.reclaim, self._follow_fleet, self._start_replication, replication.discard_here):
-                with suppress(TradewindError, OSError):  # the next tick tries again
-                    chore()
+                _attempt(chore)
 
     def _follow_fleet(self) -> None:
         """When a Mover comes or goes, copies are made up for and its work goes to others."""

@@ -36,13 +36,17 @@ def _run_mover() -> None:
     import anyio
 
     from deployments import mover
+    from deployments.api import RefusedError
     from deployments.sync import sync
     from tasks import housekeeping
     from tasks.watch import Watch
 
     mover.warm_up()
     wait_for_server()
-    sync(repair=True, reload_flows=True)
+    try:
+        sync(repair=True, reload_flows=True)
+    except RefusedError as error:  # one Destination's object must not keep the others from running
+        print(f"{error}; housekeeping will try again", file=sys.stderr, flush=True)
     with Watch():
         housekeeping.recover()
         anyio.run(mover.Mover(after_crash=housekeeping.reclaim).serve, lambda: print(READY, flush=True))

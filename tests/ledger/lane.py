@@ -11,7 +11,8 @@ from tasks.parcels import claim_parcels
 class Lane:
     def __init__(self, owner, destination="D"):
         self.owner, self.feed = owner, feed_named(destination)
-        self.duty = Duty(self.feed, self.feed.hosts[next(iter(self.feed.recipients))], SELECTED)
+        turn = self.step(lambda dispatch: dispatch.selection.turn)
+        self.duty = Duty(self.feed, self.feed.hosts[next(iter(self.feed.recipients))], SELECTED, turn)
 
     def step(self, act):
         with writing() as db:

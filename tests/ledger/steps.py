@@ -54,7 +54,7 @@ def retrieve(destination):
     feed = feed_named(destination)
     [host] = feed.sources.values()
     with Owner("test") as owner, writing() as db:
-        [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100)
+        [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
         network, terms = load_network(db, feed.id), retrievals.terms_of(claim)
         file = {"copy_key": f"test/{claim.file.id}", "size": 4, "checksum": str(claim.file.id), "modified_at": None}
         arrival = Arrival(file, terms, network.route(terms), retrieval=claim.transfer)

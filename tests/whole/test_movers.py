@@ -282,4 +282,5 @@ def test_every_replicated_file_arrives_whatever_befalls_the_movers_and_the_serve
     eventually(lambda: world.arrived("STORM") == sent, 90)
     assert (Counter(recipient.published) - Counter(set(recipient.published))).total() <= 4 * 6
     eventually(tw.prefect_answers, 90)
+    tw.start_run("housekeeping/tradewind")
     eventually(lambda: not tw.slots_in_use(), 90)

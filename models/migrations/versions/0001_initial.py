@@ -23,6 +23,7 @@ def upgrade() -> None:
         sa.Column("stored", sa.BigInteger(), nullable=False),
         sa.Column("full_since", sa.Float(), nullable=True),
         sa.Column("full_told_at", sa.Float(), nullable=False),
+        sa.Column("failures_told_at", sa.Float(), nullable=False),
         sa.Column("last_transfer_at", sa.Float(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
@@ -140,6 +141,7 @@ def upgrade() -> None:
         sa.Column("discovery_requested_at", sa.Float(), nullable=True),
         sa.Column("discovery_run_id", sa.String(), nullable=True),
         sa.Column("discovery_started_at", sa.Float(), nullable=False),
+        sa.Column("listed_at", sa.Float(), nullable=False),
         sa.Column("discovery_stopped_at", sa.Float(), nullable=False),
         sa.Column("discovery_report", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["destination_id"], ["destination.id"], ondelete="CASCADE"),
@@ -171,7 +173,7 @@ def upgrade() -> None:
         sa.Column("modified_at", sa.Float(), nullable=True),
         sa.Column("arrived_at", sa.Float(), nullable=True),
         sa.Column("checksum", sa.String(), nullable=True),
-        sa.Column("copy_key", sa.String(), nullable=True),
+        sa.Column("copy_key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
         sa.Column("store", sa.String(), nullable=True),
         sa.Column("labels", sa.JSON(), nullable=False),
         sa.Column("handling", sa.JSON(), nullable=True),
@@ -271,6 +273,7 @@ def upgrade() -> None:
         sa.Column("purge_at", sa.Float(), nullable=True),
         sa.Column("keeps_file", sa.Boolean(), nullable=False),
         sa.Column("warned", sa.Boolean(), nullable=False),
+        sa.Column("untold", sa.Boolean(), nullable=False),
         sa.Column("standby", sa.Boolean(), nullable=False),
         sa.Column("asap", sa.Boolean(), nullable=False),
         sa.Column("latest", sa.Boolean(), nullable=False),
@@ -360,6 +363,14 @@ def upgrade() -> None:
         unique=False,
         sqlite_where=sa.text("status = 'SCHE' AND waits_until IS NULL"),
         postgresql_where=sa.text("status = 'SCHE' AND waits_until IS NULL"),
+    )
+    op.create_index(
+        "to_tell",
+        "transfer",
+        ["destination_id"],
+        unique=False,
+        sqlite_where=sa.text("untold"),
+        postgresql_where=sa.text("untold"),
     )
     op.create_index(
         "waiting",

@@ -1,0 +1,142 @@
+"""Things that happen in an unlucky order."""
+
+import pytest
+
+from models import deliveries, failures, retention, retrievals
+from models.intake import Arrival
+from models.ledger import reading, writing
+from models.network import load_network
+from models.outcomes import Duty
+from models.tables import SELECTED, records
+from rules.entries import Entry
+from rules.errors import StoreFullError
+from tasks.actions import feed_named
+from tasks.owner import Owner
+from tasks.parcels import claim_parcels
+from tests.ledger.conftest import OUT
+from tests.ledger.lane import Lane
+from tests.ledger.steps import deliver, discover, events, fail, skip_ahead
+
+IN = {"in": {"type": "acquisition", "url": "file:///in", "directory": "/"}}
+
+
+@pytest.fixture
+def owner(tw):
+    tw.apply(IN, {"A": {"hosts": {"in": 1, "out": 1}, "aliases": {"D": ""}, "max_file_size": "1kB"}})
+    with Owner("test") as owner:
+        yield owner
+
+
+def fetch(owner, checksum, size=4):
+    """Discover `a`, and bring it as far as the store."""
+    discover("A", "a")
+    feed = feed_named("A")
+    [host] = feed.sources.values()
+    with writing() as db:
+        [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
+        network, terms = load_network(db, feed.id), retrievals.terms_of(claim)
+    file = {"copy_key": f"test/{claim.file.id}", "size": size, "checksum": checksum, "modified_at": None}
+    return retrievals.Fetched(
+        Arrival(file, terms, network.route(terms), retrieval=claim.transfer), host, Entry("a", size), False
+    )
+
+
+def arrive(*fetched):
+    with writing() as db:
+        return retrievals.arrive(db, load_network(db, feed_named("A").id), fetched)
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_an_older_version_that_is_stored_last_replaces_the_newer_nowhere(tw, owner, together):
+    older, newer = fetch(owner, "older", size=1), fetch(owner, "newer", size=2)
+    for batch in [(newer, older)] if together else [(newer,), (older,)]:
+        arrive(*batch)
+    for destination in ("A", "D"):
+        assert {each["size"]: each["status"] for each in tw.transfers(destination)} == {1: "STOP", 2: "WAIT"}
+
+
+def test_a_commit_that_held_is_not_repeated(tw, owner):
+    held, lost = fetch(owner, "one"), fetch(owner, "two")
+    arrive(held)
+    with reading() as db:
+        assert retrievals.unrecorded(db, owner.id, [held, lost]) == [lost]
+
+
+def test_a_repeat_is_remembered_as_the_transfer_that_has_its_bytes(tw, owner):
+    arrive(fetch(owner, "same"))
+    arrive(fetch(owner, "same"))
+    with reading() as db:
+        assert [record.transfer_id for record in db.execute(records.select())] == [
+            each["id"] for each in tw.transfers("A")
+        ]
+
+
+def test_a_retrieved_file_that_turns_out_too_large_fails_aloud(tw, owner):
+    [receipt] = arrive(fetch(owner, "large", size=5000))
+    [transfer] = tw.transfers("A")
+    assert (transfer["status"], "max_file_size" in transfer["error"], receipt.copy_used) == ("FAIL", True, False)
+    assert (tw.transfers("D"), events()) == ([], ["transfers.failed"])
+
+
+def test_retrievals_whose_host_is_taken_away_fail_aloud(tw, owner):
+    discover("A", "a")
+    tw.apply({}, {"A": {"hosts": {"out": 1}}})
+    assert (tw.statuses("A"), events()) == (["FAIL"], ["transfers.failed"])
+
+
+def test_a_file_whose_offer_is_interrupted_goes_back_to_the_selected_host(tw, write):
+    tw.apply({"spare": OUT["out"]}, {"D": {"hosts": {"out": 1, "spare": 2}}})
+    tw.run("submit", "D", write("a"))
+    with Owner("test") as owner:
+        lane = Lane(owner)
+        [parcel], [_, spare] = lane.claim(), lane.feed.recipients
+        lane.step(lambda dispatch: dispatch.refused(parcel.transfer, lane.duty, "550"))
+        offer = Duty(lane.feed, lane.feed.hosts[spare], spare, lane.duty.turn)
+        assert lane.step(lambda dispatch: claim_parcels(dispatch, offer, owner.id, 1))
+    with reading() as db:
+        assert deliveries.count_due(db, lane.feed.id, SELECTED, None, 9) == 1
+
+
+def test_no_file_is_offered_to_a_host_that_allows_no_connections(tw, write):
+    tw.apply({"spare": OUT["out"] | {"max_connections": 0}}, {"D": {"hosts": {"out": 1, "spare": 2}}})
+    tw.run("submit", "D", write("a"))
+    with Owner("test") as owner:
+        lane = Lane(owner)
+        [parcel] = lane.claim()
+        lane.step(lambda dispatch: dispatch.refused(parcel.transfer, lane.duty, "550"))
+    assert "next try in" in tw.history(tw.transfers("D")[0])[-1]
+
+
+def test_failures_that_follow_the_first_are_told_together(tw, write):
+    tw.run("submit", "D", *[write(name) for name in "abcd"])
+    for _ in range(4):
+        fail()
+    assert events("count") == [1]
+    failures.tell_the_rest()
+    failures.tell_the_rest()
+    assert events("targets") == [["a"], ["b", "c", "d"]]
+
+
+def test_a_file_that_fails_at_every_poll_keeps_a_short_history(tw, owner, monkeypatch):
+    discover("A", "a")
+    feed, [transfer] = feed_named("A"), tw.transfers("A")
+    [host] = feed.sources.values()
+    for _ in range(6):
+        skip_ahead(monkeypatch, 2 * 3600)
+        with writing() as db:
+            [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
+            retrievals.fail(db, feed, retrievals.owned(owner.id, transfer["id"]), "550")
+            wanted = retrievals.Wanted("a", retrievals.terms_of(claim), None, transfer["id"])
+            retrievals.schedule(db, feed, host, [wanted])
+    assert tw.history(transfer) == ["discovered on in", "retrieving from in", "550", "listed again"]
+
+
+def test_delivered_files_are_not_purged_for_a_file_that_would_still_not_fit(tw, write):
+    tw.apply({}, {"D": {"hosts": {"out": 1}, "max_stored": "10B"}})
+    tw.run("submit", "D", write("a", "aaaa"), write("b", "bbbb"))
+    deliver(None)
+    with pytest.raises(StoreFullError):
+        retention.make_room(feed_named("D"), 7)
+    assert len(tw.stored()) == 2
+    retention.make_room(feed_named("D"), 6)
+    assert len(tw.stored()) == 1
