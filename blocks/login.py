@@ -3,6 +3,8 @@
 from prefect.blocks.core import Block
 from pydantic import Field, SecretStr
 
+_NONE = SecretStr("")  # for None, the Prefect UI would hide each field behind a tab
+
 
 class Login(Block):
     """A password, private key or token for a Tradewind Host. The user name is in the Host's URL."""
@@ -10,10 +12,10 @@ class Login(Block):
     _block_type_name = "Tradewind Login"
     _block_type_slug = "tradewind-login"
 
-    password: SecretStr | None = Field(
-        default=None, description="The account's password, or the passphrase of the private key."
+    password: SecretStr = Field(
+        default=_NONE, description="The account's password, or the passphrase of the private key."
     )
-    private_key: SecretStr | None = Field(
-        default=None, description="The whole text of an SSH private key file, in OpenSSH or PEM form."
+    private_key: SecretStr = Field(
+        default=_NONE, description="The whole text of an SSH private key file, in OpenSSH or PEM form."
     )
-    token: SecretStr | None = Field(default=None, description="A bearer token, for HTTP and WebDAV.")
+    token: SecretStr = Field(default=_NONE, description="A bearer token, for HTTP and WebDAV.")

@@ -56,20 +56,21 @@ def release_owed() -> None:
         give_up(seat_id)
 
 
-def free_leaked(tags: set[str]) -> int:
+def free_leaked(tags: set[str], refused_seat: int | None = None) -> int:
     """Free what Prefect counts on those tags and no lane holds: a crash came between lease and ledger."""
     release_owed()
-    if not (leaked := _unexplained(tags)):
+    if not (leaked := _unexplained(tags, refused_seat)):
         return 0
     time.sleep(0.5)  # a slot that is being given up looks the same for a moment
-    leaked &= _unexplained(tags)
+    leaked &= _unexplained(tags, refused_seat)
     for tag, count in leaked.items():
         api.call("POST", f"{LIMITS}/decrement", {"names": [limit_name(tag)], "slots": count})
     return leaked.total()
 
 
-def _unexplained(tags: set[str]) -> Counter[str]:
+def _unexplained(tags: set[str], refused_seat: int | None) -> Counter[str]:
     counted = {limit["name"]: limit["active_slots"] for limit in api.every(f"{LIMITS}/filter", {})}
     with reading() as db:
-        held = Counter(tag for seat in slots.seats(db) if seat.granted_at is not None for tag in seat.limits)
+        granted = [seat for seat in slots.seats(db) if seat.granted_at is not None and seat.id != refused_seat]
+    held = Counter(tag for seat in granted for tag in seat.limits)
     return Counter({tag: counted.get(limit_name(tag), 0) for tag in tags}) - held

@@ -115,8 +115,9 @@ def with_choices(form: Body, choices: Mapping[str, Sequence[str]]) -> Body:
     fields = dict(form["properties"])
     for name, field in fields.items():
         if names := choices.get(name):
-            choice = {"type": "string", "enum": list(names)}
-            fields[name] = field | ({"anyOf": [choice, {"type": "null"}]} if "anyOf" in field else choice)
+            # An optional one is left out rather than null, for which the UI would hide the list behind a tab.
+            plain = {key: value for key, value in field.items() if key not in ("anyOf", "default")}
+            fields[name] = plain | {"type": "string", "enum": list(names)}
     return form | {"properties": fields}
 
 

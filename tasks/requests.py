@@ -31,7 +31,7 @@ def request_discovery(feed: Feed, host: str | None) -> None:
         for source in sources:
             start_discovery(feed, source)
     else:
-        start_run(Job.DISCOVER, feed.name, {"host": host})
+        start_run(Job.DISCOVER, feed.name, {"host": host} if host else {})
 
 
 def start_discovery(feed: Feed, host: FeedHost) -> None:

@@ -83,7 +83,7 @@ class Slots:
                 wait.next_try = time.monotonic() + 0.05
                 if time.monotonic() > wait.next_repair:
                     # Either slots have leaked, or an operator has lowered the limit in Prefect.
-                    leases.free_leaked(set(slot.seat.limits))
+                    leases.free_leaked(set(slot.seat.limits), slot.seat.id)
                     wait.next_try = wait.next_repair = time.monotonic() + 1
                 return False
         except UnavailableError:

@@ -1,5 +1,6 @@
 """Looks keys up in the models, and fills a model from what an operator wrote."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypeVar, get_origin
@@ -83,6 +84,8 @@ def configure(model: type[M], assignments: Iterable[Assignment]) -> M:
     values: dict[str, Any] = {}
     for path, assignment in chosen.items():
         field = keys(model).get(".".join(path))
+        if re.search("[\ud800-\udfff]", assignment.value):
+            raise assignment.value_error("it is not UTF-8 text")
         # A blank value is no value, unless it stands in place of a default text.
         if assignment.value.strip() or not field or isinstance(field.default, str):
             (values.setdefault(path[0], {}) if path[1:] else values)[path[-1]] = assignment.value
