@@ -245,6 +245,15 @@ def test_the_timeline_shares_its_search_between_chart_table_and_csv(tw, visit):
     expect(count).to_have_text("4 of 4 match")
 
 
+def test_a_timeline_too_large_to_load_is_searched_by_the_server(tw, visit, monkeypatch):
+    monkeypatch.setattr("tradewind.console.api.MOST_ON_TIMELINE", 2)
+    add(tw, "LARGE", "oldest", "b", "c")
+    page = visit("/destinations/LARGE/timeline")
+    expect(page.locator("#count")).to_have_text("3 of 3 match; the latest 2 are shown")
+    page.get_by_label("Search transfers").fill("oldest")
+    expect(page.locator("#count")).to_have_text("1 of 3 match")
+
+
 def test_a_host_shows_its_probes_its_last_discovery_and_a_preview(tw, visit):
     add(tw, "ACQ", hosts={"in": 0, "out": 1})
     feed = feed_named("ACQ")
