@@ -209,4 +209,5 @@ def discarded(db: Connection, ids: Sequence[int]) -> None:
 
 def named(db: Connection, run_id: str) -> set[str]:
     """The keys in a run's directory that the ledger knows."""
-    return set(db.scalars(sa.select(files.c.copy_key).where(files.c.copy_key.between(f"{run_id}/0", f"{run_id}/g"))))
+    key = files.c.copy_key  # not BETWEEN, whose bounds PostgreSQL won't take with the column's collation
+    return set(db.scalars(sa.select(key).where(key >= f"{run_id}/0", key <= f"{run_id}/g")))
