@@ -7,7 +7,7 @@ demo: .venv/installed  ## Forward a sample feed, lose the primary half-way, veri
 	$(BIN)/tradewind demo --once
 
 test: .venv/installed  ## Tests that need a server which isn't installed are skipped
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -28,6 +28,7 @@ bench: .venv/installed  ## Measure against the peers and the targets; takes over
 	$(BIN)/python -m benchmarks.service
 	$(BIN)/python -m benchmarks.languages
 	$(BIN)/python -m benchmarks.ledger
+	$(BIN)/python -m benchmarks.console
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -139,7 +139,7 @@ class Product(Installation):
         self.wait_for_no_runs()
 
     def wait_for_no_runs(self) -> None:
-        wait_until(lambda: not flow_runs.runs_in_pool(flow_runs.UNDER_WAY), "the runs to end", POLL / 2)
+        wait_until(lambda: not flow_runs.our_runs(flow_runs.UNDER_WAY), "the runs to end", POLL / 2)
 
     def stored_digests(self, name: str) -> Digests:
         query = sa.select(transfers.c.target, files.c.copy_key).join(files).where(transfers_of(name))

@@ -64,7 +64,7 @@ class Contents:
             for start in range(0, size, 1 << 24):
                 file.write(os.urandom(min(size - start, 1 << 24)))
         path.chmod(0o644)
-        os.utime(path, (time.time() - DAY,) * 2)
+        os.utime(path, (time.time() - 2 * DAY,) * 2)  # a backlog, which needs no second look
         return path
 
     def named(self, names: Iterable[str]) -> Sample:

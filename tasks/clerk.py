@@ -35,6 +35,7 @@ class Clerk(Generic[Request, Answer]):
         self._commit, self._owner, self._log = commit, owner, log
         self._requests: queue.SimpleQueue[_Ticket[Request, Answer]] = queue.SimpleQueue()
         self._askers: dict[int, float] = {}  # when each thread last did
+        self._regulars: set[int] = set()
         self._failure: Exception | None = None  # after one, nothing more is committed
         threading.Thread(target=self._serve, name="clerk", daemon=True).start()
 
@@ -71,18 +72,20 @@ class Clerk(Generic[Request, Answer]):
     def _gather(self) -> list[_Ticket[Request, Answer]]:
         """A commit costs the same for one request as for many, so it waits a moment for those it can expect.
 
-        These are from the lanes that have asked within the last moments, as lanes with small files keep doing.
+        These are from the lanes that have been asking every few moments, as near ones with small files do.
         """
         batch = [self._requests.get()]
         started = time.monotonic()
         self._askers = {thread: at for thread, at in self._askers.items() if started - at < REGULAR}
+        self._regulars &= self._askers.keys()
         asked: set[int] = set()
         for ticket in batch:
             if ticket.asker is not None:
                 asked.add(ticket.asker)
-            complete = bool(asked) and asked >= self._askers.keys()
+            complete = bool(asked) and asked >= self._regulars
             with suppress(queue.Empty):
                 batch.append(self._requests.get(timeout=0 if complete else max(started + GATHER - time.monotonic(), 0)))
+        self._regulars |= asked & self._askers.keys()
         self._askers |= dict.fromkeys(asked, time.monotonic())
         return batch
 

@@ -22,6 +22,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process, as do all that share the running installation. The slowest start first."""
+    for item in items:
+        shares = item.path.parent.name == "service"
+        item.add_marker(pytest.mark.xdist_group("service" if shares else f"{item.path.parent.name}.{item.path.stem}"))
+    items.sort(key=lambda item: {"service": 0, "whole": 1, "console": 2}.get(item.path.parent.name, 3))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI installs every server, so a skip there is a failure."""

@@ -141,7 +141,7 @@ class Transport(ABC):
         """Give a staged file its final name, replacing any file of that name.
 
         `upcoming` is what the caller stages next, even if this raises `FileError`. To save a round trip,
-        a transport may open its temporary file once the rename is sent; `stage` reports how that went.
+        a transport may open and even write its temporary file once the rename is sent; `stage` reports how that went.
         """
 
     @abstractmethod

@@ -40,6 +40,7 @@ class Outgoing:
 class Sender:
     def __init__(self, connection: Connection, host: HostSpec) -> None:
         self._connection, self._options = connection, host.options.upload
+        self._announced_to: Transport | None = None
         self._md5_extension = host.method.md5_extension
         self._makes_directories = isinstance(host.method, RenamingOptions) and host.method.make_directories
 
@@ -82,8 +83,9 @@ class Sender:
                 offset = held
 
     def _stage(self, transport: Transport, file: Outgoing, offset: int) -> Verified:
-        # One that `publish` announced is taken up, once: the transport may have opened it already.
-        upload, file.announced = file.announced or self._prepare(file, offset), None
+        # One that `publish` announced is taken up, once: that transport may have begun it already.
+        announced, file.announced = file.announced if transport is self._announced_to else None, None
+        upload = announced or self._prepare(file, offset)
         if file.temporary is None and upload.size == 0:
             file.before_last_bytes()
         return transport.stage(upload)
@@ -103,7 +105,7 @@ class Sender:
 
         def read(wanted: int) -> bytes:
             meter = self._connection.meter
-            assert meter  # nothing is read outside `stage`
+            assert meter  # nothing is read outside `stage` and `publish`
             data = take(meter.block(wanted))
             meter.count(len(data))
             if file.temporary is None and (file.sent == size if data else size is None):
@@ -119,9 +121,13 @@ class Sender:
         """Give a staged file its final name. `upcoming` is what the caller stages next."""
         transport = self._connection.transport()
         staged = Upload(file.path, file.temporary, file.sent, io.BytesIO().read)
-        if upcoming and not file.md5:
-            upcoming.announced = self._prepare(upcoming)
-        transport.publish(staged, upcoming.announced if upcoming else None)
+        if upcoming and not file.md5 and not self._options.throttle:  # a throttle's wait would hold up the rename
+            upcoming.announced, self._announced_to = self._prepare(upcoming), transport
+        self._connection.meter = Meter(self._options, self._connection.check)
+        try:
+            transport.publish(staged, upcoming.announced if upcoming else None)
+        finally:
+            self._connection.meter = None
         if file.md5:
             self._send_md5(file, f"{file.md5.hexdigest()}  {posixpath.basename(file.path)}\n")
 

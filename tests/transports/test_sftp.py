@@ -2,19 +2,21 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
-from rules.errors import FileError, HostError, MissingError
+from rules.errors import DamagedCopyError, FileError, HostError, MissingError
 from tests.servers.openssh import openssh
 from tests.transports.sites import deliver, download
 from transports.contract import Login, Verified
+from transports.sftp import wire
 from transports.sftp.wire import Packet
 
 CONTENT = random.Random(2).randbytes(300_000)
 
 
-def test_a_small_file_takes_two_round_trips_each_way(openssh_site):
+def test_a_small_file_takes_one_round_trip_each_way_with_openssh(openssh_site):
     site = openssh_site
     uploads = [site.upload(str(number), CONTENT[:16_384]) for number in range(5)]
     with site.relayed() as (transport, relay):
@@ -22,11 +24,45 @@ def test_a_small_file_takes_two_round_trips_each_way(openssh_site):
         for upload, upcoming in itertools.pairwise([*uploads, None]):
             transport.stage(upload)
             transport.publish(upload, upcoming)
-        assert relay.round_trips <= 2 * len(uploads) + 2  # the first open, and one to spare
+        assert relay.round_trips <= len(uploads) + 3  # the first open, the last rename, and one to spare
         relay.round_trips = 0
         for upload in uploads:
             download(transport, upload.path, upload.size)
-        assert relay.round_trips <= 2 * len(uploads) + 2
+        assert relay.round_trips <= len(uploads) + 1
+
+
+def test_a_handle_that_was_foreseen_wrongly_costs_only_a_round_trip(openssh_site):
+    site, wrong = openssh_site, wire.string(wire.uint32(7))
+    first, second = site.upload("a", b"first"), site.upload("b", CONTENT[:50_000])
+    transport = site.connect()
+    transport.stage(first)
+    transport._handles.closed(wrong)
+    transport.publish(first, second)
+    assert deliver(transport, second) is Verified.SIZE
+    transport = site.connect()
+    transport._handles.closed(wrong)
+    assert download(transport, second.path, second.size) == CONTENT[:50_000]
+
+
+def test_a_file_sent_ahead_that_can_t_be_opened_or_read_spoils_neither_neighbour(openssh_site):
+    def damaged(_):
+        raise DamagedCopyError("damaged")
+
+    site, transport = openssh_site, openssh_site.connect()
+    unreadable = replace(site.upload("b", b"data"), read=damaged)
+    for name, bad, error in [
+        ("a", site.upload("no/such/b", b"data"), MissingError),
+        ("c", unreadable, DamagedCopyError),
+    ]:
+        transport.stage(good := site.upload(name, b"good"))
+        transport.publish(good, bad)
+        with pytest.raises(error):
+            transport.stage(bad)
+        assert download(transport, good.path, 4) == b"good"
+    transport.remove(unreadable.temporary)
+    with pytest.raises(MissingError):
+        download(transport, unreadable.path, 4)
+    assert download(transport, good.path, 4) == b"good"
 
 
 def test_a_listing_does_not_take_a_round_trip_for_each_reply(openssh_site):

@@ -29,16 +29,15 @@ class Download:
         self._block = pipeline.read_block
         self._reads: deque[tuple[int, int]] = deque()  # request and length, in the file's order
         self._asked = 0  # the offset of the next read to send
-        self._guessed = expected_size is not None
         self._end = expected_size or 0  # where the file is thought to end
         self._last_look: int | None = None  # sent right after the read at `_end`
         self.received = 0  # counted from the start of the file
+        self._first_look = pipeline.send(*self._look)
+        if expected_size is not None:
+            self._ask()
 
     def first_look(self) -> Attributes:
-        request = self._pipeline.send(*self._look)
-        if self._guessed:
-            self._ask()
-        seen = self._pipeline.seen(request)
+        seen = self._pipeline.seen(self._first_look)
         if seen is None:  # some servers describe names, but not open files
             self._look = (Packet.STAT, self._path)
             self._forget_last_look()
@@ -81,10 +80,13 @@ class Download:
         request = self._pipeline.send(*self._look) if self._last_look is None else self._last_look
         return self._pipeline.seen(request) or Attributes()
 
+    def forget(self) -> None:
+        self._forget_last_look()
+        self._pipeline.forget(self._first_look, *(request for request, _ in self._reads))
+
     def close(self) -> None:
         """Nothing depends on the reply, so it isn't awaited."""
-        self._forget_last_look()
-        self._pipeline.forget(*(request for request, _ in self._reads))
+        self.forget()
         self._pipeline.forget(self._pipeline.send(Packet.CLOSE, self._handle))
         self._pipeline.flush()
 

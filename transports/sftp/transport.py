@@ -2,7 +2,7 @@
 
 Over distance a small file costs round trips, so requests that don't depend on each other's replies
 travel together. An upload takes two: write, size check and close; then rename and the next file's open.
-A download takes two: open; then the reads.
+A download takes two: open; then the reads. Where the handle can be foreseen, each takes one.
 
 Nothing is asked of a recipient beyond what a delivery needs: no listing, no look before writing, and
 no change of mode or time unless configured, all of which drop boxes and gateways refuse.
@@ -12,6 +12,7 @@ import posixpath
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from rules.entries import Entry
 from rules.errors import FileError, HostError, MissingError
@@ -20,21 +21,24 @@ from transports.contract import Begin, Endpoint, Upload, Verified
 from transports.posix import TEMPORARY_GONE, cant, changed, check_resumable, check_source, raw_path
 from transports.sftp import wire
 from transports.sftp.download import Download
+from transports.sftp.handles import Handles
 from transports.sftp.listing import entries
 from transports.sftp.pipeline import Pipeline, RefusedError
 from transports.sftp.stripes import Stripes
-from transports.sftp.upload import MOST_AHEAD, OpenFile, Writes
+from transports.sftp.upload import MOST_AHEAD, Early, OpenFile, ReadAhead, Writes
 from transports.sftp.wire import Attributes, Packet, Status
 from transports.ssh.shell import Shell
 from transports.ssh.transport import SshTransport, Version
 
 _CREATE = wire.OPEN_WRITE | wire.OPEN_CREATE | wire.OPEN_TRUNCATE
+_SENT_EARLY = 256 << 10  # bytes, at most: they hold up the rename's reply, and are kept until they are acknowledged
 _IN_PLACE_HINT = "sftp.usetmp = no writes under the final name"
 
 
 class SftpTransport(SshTransport):
     def __init__(self, endpoint: Endpoint) -> None:
         self._most_stripes = endpoint.properties.sftp.stripes
+        self._read_ahead: ReadAhead | None = None
         super().__init__(endpoint, endpoint.properties.sftp)
 
     def _start(self) -> None:
@@ -42,7 +46,8 @@ class SftpTransport(SshTransport):
         self._pipeline.start()
         self._pipeline.learn_limits()
         self._posix_rename = wire.POSIX_RENAME in self._pipeline.extensions
-        self._opened_early: tuple[Upload, int] | None = None
+        self._early: Early | None = None
+        self._handles = Handles(foreseeable=self._session.is_openssh and wire.LIMITS in self._pipeline.extensions)
         self._stripes = Stripes(self._session, self._pipeline, self._most_stripes if self._check_size else 1)
         if self._options.command:  # now, so that no file is delivered to a server that can't run it
             try:
@@ -51,6 +56,7 @@ class SftpTransport(SshTransport):
                 raise HostError(f"sftp.execCmd can't be run: {error}") from error
 
     def list(self, directory: str) -> Iterator[Entry]:
+        self._handles.next()
         try:
             handle = self._pipeline.handle(self._pipeline.send(Packet.OPENDIR, _encode(directory or ".")))
         except RefusedError as refusal:
@@ -69,11 +75,7 @@ class SftpTransport(SshTransport):
         offset: int = 0,
         begin: Begin | None = None,
     ) -> Entry:
-        try:
-            handle = self._pipeline.handle(self._send_open(path, wire.OPEN_READ))
-        except RefusedError as refusal:
-            raise _error("read", path, refusal, MissingError if refusal.missing else FileError) from None
-        download = Download(self._pipeline, handle, _encode(path), None if offset else expected_size)
+        handle, download = self._open_to_read(path, None if offset else expected_size)
         try:
             before = download.first_look()
             if stat.S_IFMT(before.mode or 0) not in (0, stat.S_IFREG):
@@ -93,28 +95,36 @@ class SftpTransport(SshTransport):
         finally:
             with suppress(HostError):  # the next operation finds that out
                 download.close()
+                self._handles.closed(handle)
         if Attributes() not in (before, after) and (before.size, before.time) != (after.size, after.time):
             raise changed(path)
         if before.size not in (None, download.received):
             raise _error("read", path, f"the server sent {download.received} bytes of a file of {before.size}")
         return entry._replace(size=download.received)
 
-    def stage(self, upload: Upload) -> Verified:
-        pipeline = self._pipeline
-        writes = Writes(self._open_stripes(upload), upload.offset)
-        handle = writes.files[0].handle
+    def _open_to_read(self, path: str, expected_size: int | None) -> tuple[bytes, Download]:
+        start = partial(Download, self._pipeline, path=_encode(path), expected_size=expected_size)
+        foreseen, opening = self._handles.next(), self._send_open(path, wire.OPEN_READ)
+        early = start(foreseen) if foreseen else None
         try:
-            writes.send_all(upload.read)
+            handle = self._pipeline.handle(opening)
         except RefusedError as refusal:
-            writes.close()
-            raise _write_error(upload, refusal) from None
-        # These are asked of the handle, because the recipient may take the file the moment it is closed.
-        mode = self._chmod.mode
-        chmod = None if mode is None else pipeline.send(Packet.FSETSTAT, handle, wire.mode(mode))
-        look = pipeline.send(Packet.FSTAT, handle) if self._check_size else None
-        refused = writes.close()
-        seen = None if look is None else pipeline.seen(look)
-        if chmod is not None and (unchanged := pipeline.outcome(chmod)):
+            if early:
+                early.forget()
+            raise _error("read", path, refusal, MissingError if refusal.missing else FileError) from None
+        if early and handle == foreseen:
+            return handle, early
+        if early:
+            early.forget()
+            self._handles.mistaken()
+        return handle, start(handle)
+
+    def stage(self, upload: Upload) -> Verified:
+        pipeline, writes = self._pipeline, self._write(upload)
+        refused = writes.outcome()
+        self._handles.closed(writes.files[0].handle)
+        seen = None if writes.look is None else pipeline.seen(writes.look)
+        if writes.chmod is not None and (unchanged := pipeline.outcome(writes.chmod)):
             self._chmod.refused(upload, unchanged)
         if refused:
             raise _write_error(upload, refused)
@@ -147,7 +157,7 @@ class SftpTransport(SshTransport):
             rename = self._pipeline.send(Packet.EXTENDED, wire.string(wire.POSIX_RENAME), *names)
         else:
             rename = self._pipeline.send(Packet.RENAME, *names)
-        self._open_early(upcoming)
+        self._begin_early(upcoming)
         refusal = self._pipeline.outcome(rename)
         if refusal and not refusal.missing:
             if self._posix_rename:  # some servers offer it and then fail it
@@ -164,38 +174,75 @@ class SftpTransport(SshTransport):
         self._pipeline.ask(Packet.REMOVE, _encode(_aside(temporary)))
 
     def remove(self, path: str) -> None:
-        if self._opened_early and self._opened_early[0].temporary == path:
-            self._drop_opened_early()
+        if self._early and self._early.upload.temporary == path:
+            self._drop_early()
         refusal = self._pipeline.ask(Packet.REMOVE, _encode(path))
         if refusal and not refusal.missing:
             seen = self._look(path)  # not every server says why
             if not (isinstance(seen, RefusedError) and seen.missing):
                 raise _error("remove", path, refusal)
 
-    def _open_early(self, upload: Upload | None) -> None:
+    def _begin_early(self, upload: Upload | None) -> None:
         # Never in place: that would empty the recipient's file before its turn.
-        if upload and upload.temporary and not upload.offset and not self._opened_early:
-            with suppress(FileError):  # `stage` meets the bad name again
-                self._opened_early = upload, self._send_open(upload.temporary, _CREATE)
+        if not (upload and upload.temporary) or upload.offset or self._early:
+            return
+        foreseen = self._handles.next()
+        try:
+            early = self._early = Early(upload, self._send_open(upload.temporary, _CREATE))
+        except FileError:  # `stage` meets the bad name again
+            return
+        if foreseen and upload.size is not None and upload.size <= _SENT_EARLY:
+            ahead = self._read_ahead = ReadAhead(upload)
+            if not ahead.failure:
+                early.writes = self._send([OpenFile(self._pipeline, foreseen)], upload, ahead.reader())
 
-    def _drop_opened_early(self) -> None:
-        if self._opened_early:
-            (_, request), self._opened_early = self._opened_early, None
+    def _drop_early(self) -> None:
+        early, self._early = self._early, None
+        if early:
+            if early.writes:
+                early.writes.forget()
             with suppress(RefusedError):
-                self._pipeline.ask(Packet.CLOSE, self._pipeline.handle(request))
+                self._pipeline.ask(Packet.CLOSE, self._pipeline.handle(early.opening))
 
     def _send_open(self, path: str, flags: int) -> int:
         return self._pipeline.send(Packet.OPEN, _encode(path), wire.uint32(flags), wire.NO_ATTRIBUTES)
 
-    def _open(self, upload: Upload) -> OpenFile:
-        """Open the file to write. It is created at most once, since deleting it fences this attempt off."""
-        if self._opened_early and self._opened_early[0] is upload:
-            (_, request), self._opened_early = self._opened_early, None
-        else:
-            self._drop_opened_early()
-            request = self._send_open(upload.temporary or upload.path, wire.OPEN_WRITE if upload.offset else _CREATE)
+    def _write(self, upload: Upload) -> Writes:
+        """Send every request of an upload. The file is created only once: deleting it fences this attempt off."""
+        ahead, self._read_ahead = self._read_ahead, None
+        read = ahead.reader() if ahead and ahead.upload is upload else upload.read
+        if not (self._early and self._early.upload is upload):
+            self._drop_early()
+            self._handles.next()
+            opening = self._send_open(upload.temporary or upload.path, wire.OPEN_WRITE if upload.offset else _CREATE)
+            self._early = Early(upload, opening)
+        early, self._early = self._early, None
+        if early.writes is None:
+            return self._send(self._spread(self._opened(upload, early.opening), upload), upload, read)
         try:
-            file = OpenFile(self._pipeline, self._pipeline.handle(request))
+            file = self._opened(upload, early.opening)
+        except FileError:
+            early.writes.forget()
+            raise
+        if file == early.writes.files[0]:
+            return early.writes
+        early.writes.forget()
+        self._handles.mistaken()
+        return self._send([file], upload, read)
+
+    def _send(self, files: Sequence[OpenFile], upload: Upload, read: Callable[[int], bytes]) -> Writes:
+        writes = Writes(files, upload.offset)
+        try:
+            writes.send_all(read)
+        except RefusedError as refusal:
+            writes.close()
+            raise _write_error(upload, refusal) from None
+        writes.finish(self._chmod.mode, look=self._check_size)
+        return writes
+
+    def _opened(self, upload: Upload, opening: int) -> OpenFile:
+        try:
+            file = OpenFile(self._pipeline, self._pipeline.handle(opening))
         except RefusedError as refusal:
             raise _error(
                 "write", upload.path, refusal, FileError if upload.offset else _absent_if_possible(refusal)
@@ -208,8 +255,7 @@ class SftpTransport(SshTransport):
                 raise
         return file
 
-    def _open_stripes(self, upload: Upload) -> Sequence[OpenFile]:
-        file = self._open(upload)
+    def _spread(self, file: OpenFile, upload: Upload) -> Sequence[OpenFile]:
         if upload.temporary is None:  # the recipient would see the holes
             return [file]
         try:

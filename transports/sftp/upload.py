@@ -1,10 +1,14 @@
 """Writing one SFTP file, open on one channel or several, with many requests in flight."""
 
+import io
 import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from rules.errors import TradewindError
+from transports.contract import Upload
 from transports.sftp import wire
 from transports.sftp.pipeline import Pipeline, RefusedError
 from transports.sftp.wire import Packet
@@ -30,6 +34,32 @@ class OpenFile(NamedTuple):
         return seen.size if seen else None
 
 
+@dataclass
+class Early:
+    """An upload that was begun along with the last one's rename."""
+
+    upload: Upload
+    opening: int  # the request
+    writes: "Writes | None" = None  # of the whole file, if it is small and its handle could be foreseen
+
+
+class ReadAhead:
+    """A small upload's bytes, or what went wrong in reading them. They outlive a lost connection."""
+
+    def __init__(self, upload: Upload) -> None:
+        self.upload, self._content = upload, b""
+        self.failure: TradewindError | None = None
+        try:
+            self._content = b"".join(iter(lambda: upload.read(_TURN), b""))
+        except TradewindError as error:
+            self.failure = error
+
+    def reader(self) -> Callable[[int], bytes]:
+        if self.failure:
+            raise self.failure
+        return io.BytesIO(self._content).read
+
+
 class Writes:
     """The writes of one file. Their bytes are not kept once sent."""
 
@@ -37,6 +67,8 @@ class Writes:
         self.files = files
         self.offset = offset  # of the next byte
         self._unanswered: deque[tuple[Pipeline, int, int]] = deque()  # with request and offset, in the file's order
+        self.chmod: int | None = None  # the requests that `finish` made
+        self.look: int | None = None
 
     def send_all(self, read: Callable[[int], bytes]) -> None:
         """Afterwards, a request on the first channel is carried out after every write. Raises `RefusedError`."""
@@ -56,9 +88,30 @@ class Writes:
 
     def close(self) -> RefusedError | None:
         """Close the file on every channel, await every reply, and return the first refusal."""
+        self._send_closes()
+        return self.outcome()
+
+    def finish(self, mode: int | None, *, look: bool) -> None:
+        """Follow the writes with a change of mode, a look and the close, and await none of them.
+
+        These are asked of the handle, because the recipient may take the file the moment it is closed.
+        """
+        pipeline, handle = self.files[0]
+        self.chmod = None if mode is None else pipeline.send(Packet.FSETSTAT, handle, wire.mode(mode))
+        self.look = pipeline.send(Packet.FSTAT, handle) if look else None
+        self._send_closes()
+
+    def forget(self) -> None:
+        """They were sent to a handle that was never given."""
+        others = [request for request in (self.chmod, self.look) if request is not None]
+        self.files[0].pipeline.forget(*others, *(request for _, request, _ in self._unanswered))
+
+    def _send_closes(self) -> None:
         self._unanswered.extend((pipeline, pipeline.send(Packet.CLOSE, handle), 0) for pipeline, handle in self.files)
         for file in self.files:
             file.pipeline.flush()
+
+    def outcome(self) -> RefusedError | None:
         outcomes = [pipeline.outcome(request) for pipeline, request, _ in self._unanswered]
         return next(filter(None, outcomes), None)
 

@@ -112,6 +112,10 @@ class SshSession:
     def connected(self) -> bool:
         return bool(self._ssh and self._ssh.is_active())
 
+    @property
+    def is_openssh(self) -> bool:
+        return bool(self._ssh and self._ssh.remote_version.startswith("SSH-2.0-OpenSSH"))
+
     def lost(self, error: BaseException) -> HostError:
         """Drop the connection after one of `SSH_ERRORS` on a channel, and say what happened."""
         self.drop()
