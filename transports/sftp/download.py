@@ -8,8 +8,8 @@ from transports.sftp.pipeline import Pipeline, RefusedError
 from transports.sftp.wire import Attributes, Packet, Status
 
 # Bytes asked for and not yet passed on. It bounds both the memory of a connection and, per round trip,
-# its speed: 120 MB/s at 50 ms.
-_IN_FLIGHT = 6 << 20
+# its speed: 240 MB/s at 50 ms.
+_IN_FLIGHT = 12 << 20
 _MOST_REQUESTS = 256
 _SMALLEST_BLOCK = 4 << 10
 
