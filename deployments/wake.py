@@ -13,11 +13,13 @@ from deployments.objects import Job, deployment_name, mover_queue
 from deployments.sync import deployment_id
 from models.feeds import Feed, destination_row
 from models.ledger import reading, upsert, writing
+from models.portable import among
 from models.runs import working_runs
-from models.tables import wake_ups
+from models.tables import destinations, wake_ups
 from rules.errors import TradewindError, UnavailableError
 
 LOST_AFTER = 30.0  # seconds after which a run that was asked for and hasn't started is asked for again
+OWED = "owed"  # as a wake-up's job: any, and it has still to be asked for
 
 Movers = Sequence[str | None]  # None is any
 
@@ -83,6 +85,23 @@ def _attended(db: Connection, job: Job, feed: Feed, movers: Movers) -> bool:
 
 def forget_wake_up(db: Connection, job: str, destination_id: int, movers: Movers) -> None:
     db.execute(wake_ups.delete().where(_wake_up(job, destination_id, movers)))
+
+
+def owe(destination_ids: Sequence[int]) -> None:
+    """The server didn't answer in time, so a Mover is to wake those Destinations once it does."""
+    with writing() as db:
+        there = db.scalars(sa.select(destinations.c.id).where(among(destinations.c.id, destination_ids)))
+        upsert(
+            db, wake_ups, [{"destination_id": id, "job": OWED, "mover": "", "asked_at": time.time()} for id in there]
+        )
+
+
+def take_owed() -> Sequence[int]:
+    with reading() as db:
+        if not db.execute(sa.select(wake_ups).where(wake_ups.c.job == OWED).limit(1)).first():
+            return []
+    with writing() as db:
+        return db.scalars(wake_ups.delete().where(wake_ups.c.job == OWED).returning(wake_ups.c.destination_id)).all()
 
 
 def forget_wake_ups(db: Connection) -> None:

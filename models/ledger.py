@@ -158,7 +158,7 @@ def _begin_sqlite(db: Connection) -> None:
                 waited = time.monotonic() - started
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > PATIENCE:
                     raise sa.exc.OperationalError(None, None, error) from error
-                time.sleep(min(0.0003 + waited / 20, 0.003))
+                time.sleep(min(0.0003 + waited / 20, 0.01))
     finally:
         connection.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000}")
 

@@ -1,12 +1,14 @@
 """What a Destination has to do now and next, and seeing that a run is there to do it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlalchemy import Connection
 
 from deployments.objects import Job
-from deployments.wake import LOST_AFTER, start_run, wake
+from deployments.wake import LOST_AFTER, owe, start_run, take_owed, wake
 from models import deliveries, retrievals
 from models.feeds import Feed, destination_row, lines, load_feeds
 from models.fleet import Mover, fleet
@@ -15,6 +17,7 @@ from models.network import Network
 from models.outcomes import Duty
 from models.reach import is_open, reach_of
 from models.tables import SELECTED, Destination
+from rules.errors import UnavailableError
 from rules.failover import Selection
 from rules.limits import Pool
 from tasks.requests import start_discovery
@@ -116,23 +119,41 @@ def arrange_run_for(pool: Pool, feed: Feed, *, later: bool = True) -> None:
 
 def wake_receivers(network: Network) -> None:
     """Files have come to a Destination, and perhaps to its aliases."""
-    for feed in network.feeds.values():
-        if feed.recipients:
-            arrange_run_for(Pool.DISSEMINATION, feed)
+    receivers = [feed for feed in network.feeds.values() if feed.recipients]
+    _wake_each(receivers, partial(arrange_run_for, Pool.DISSEMINATION))
 
 
 def wake_waiting(feeds: list[Feed], lost_after: float = LOST_AFTER, *, later: bool = True) -> None:
     """Start a run wherever there is work and none."""
-    for feed in feeds:
-        for pool, hosts in ((Pool.RETRIEVAL, feed.origins), (Pool.DISSEMINATION, feed.recipients)):
-            if hosts:
-                arrange_run_for(pool, feed, later=later)
-        if not feed.sources:
-            continue
+    _wake_each(feeds, partial(_wake_if_waiting, lost_after=lost_after, later=later))
+
+
+def wake_owed() -> None:
+    if ids := take_owed():
         with reading() as db:
-            state, states = destination_row(db, feed.id).state, lines(db, feed.id)
-        for host in feed.sources.values() if feed.may_start(Pool.RETRIEVAL, state) else ():
-            line = states.get(host.id)
-            asked_at = line.discovery_requested_at if line and line.discovery_run_id is None else None
-            if asked_at is not None and asked_at <= time.time() - lost_after:
-                start_discovery(feed, host)
+            feeds = load_feeds(db, ids)
+        wake_waiting(feeds, lost_after=0)
+
+
+def _wake_each(feeds: list[Feed], wake_one: Callable[[Feed], None]) -> None:
+    for index, feed in enumerate(feeds):
+        try:
+            wake_one(feed)
+        except UnavailableError:
+            owe([each.id for each in feeds[index:]])
+            raise
+
+
+def _wake_if_waiting(feed: Feed, lost_after: float, *, later: bool) -> None:
+    for pool, hosts in ((Pool.RETRIEVAL, feed.origins), (Pool.DISSEMINATION, feed.recipients)):
+        if hosts:
+            arrange_run_for(pool, feed, later=later)
+    if not feed.sources:
+        return
+    with reading() as db:
+        state, states = destination_row(db, feed.id).state, lines(db, feed.id)
+    for host in feed.sources.values() if feed.may_start(Pool.RETRIEVAL, state) else ():
+        line = states.get(host.id)
+        asked_at = line.discovery_requested_at if line and line.discovery_run_id is None else None
+        if asked_at is not None and asked_at <= time.time() - lost_after:
+            start_discovery(feed, host)

@@ -125,12 +125,13 @@ def progress(pool: Pool, feed: Feed, tally: Tally) -> Iterator[None]:
                 started, shown = time.monotonic(), tally.files
                 with reading() as db:
                     left = reports.count_by_status(db, feed.id, statuses).total()
-                pause = max(PROGRESS_EVERY, 50 * (time.monotonic() - started))  # a long queue is slow to count
                 percent, text = round(100 * shown / (shown + left), 1), f"{tally} done, {left:,} to go"
                 if id:
                     artifacts.update(id, percent, text)
                 else:
                     id = artifacts.publish(f"{pool}-{slug(feed.name)}", "progress", percent, text, flow_run_id)
+                # A long queue is slow to count, and a busy server is better left to start runs.
+                pause = min(max(PROGRESS_EVERY, 50 * (time.monotonic() - started)), 30)
 
     follower = threading.Thread(target=follow, name="progress", daemon=True)
     follower.start()

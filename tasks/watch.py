@@ -14,7 +14,7 @@ from models.ledger import reading
 from models.settings import settings
 from rules.errors import TradewindError
 from tasks import housekeeping, replication
-from tasks.agenda import wake_waiting
+from tasks.agenda import wake_owed, wake_waiting
 
 TICK = 1.0
 
@@ -50,8 +50,9 @@ class Watch:
             _attempt(report_for_duty)
 
     def _look(self) -> None:
+        chores = housekeeping.reclaim, wake_owed, self._follow_fleet, self._start_replication, replication.discard_here
         while not self._ended.wait(TICK):
-            for chore in (housekeeping.reclaim, self._follow_fleet, self._start_replication, replication.discard_here):
+            for chore in chores:
                 _attempt(chore)
 
     def _follow_fleet(self) -> None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from deployments.wake import take_owed
 from models import deliveries, failures, retention, retrievals
 from models.intake import Arrival
 from models.ledger import reading, writing
@@ -105,6 +106,12 @@ def test_no_file_is_offered_to_a_host_that_allows_no_connections(tw, write):
         [parcel] = lane.claim()
         lane.step(lambda dispatch: dispatch.refused(parcel.transfer, lane.duty, "550"))
     assert "next try in" in tw.history(tw.transfers("D")[0])[-1]
+
+
+def test_every_destination_that_could_not_be_woken_is_left_for_a_mover_to_wake(tw, owner, write):
+    tw.run("submit", "A", write("a"))
+    assert sorted(take_owed()) == sorted(feed_named(name).id for name in "AD")
+    assert not take_owed()
 
 
 def test_failures_that_follow_the_first_are_told_together(tw, write):
