@@ -34,14 +34,11 @@ def note_failure_with_retries(db: Connection, feed: Feed, line: Association, err
         note_failure(db, feed, line, error, down=line.failures + 1 >= feed.hosts[line.host_id].spec.retry_count)
 
 
-def note_answer(db: Connection, feed: Feed, host_id: int) -> None:
-    """The Host works, though no file came of it."""
-    if line := lines(db, feed.id).get(host_id):
-        note_success(db, feed, line)
-
-
-def note_success(db: Connection, feed: Feed, line: Association) -> None:
-    host, now = feed.hosts[line.host_id], time.time()
+def note_success(db: Connection, feed: Feed, host_id: int) -> None:
+    """The Host works. Nothing is noted if it is no longer the Destination's."""
+    if (line := lines(db, feed.id).get(host_id)) is None:
+        return
+    host, now = feed.hosts[host_id], time.time()
     if line.down_since is not None:
         give(db, Event.HOST_RECOVERED, feed.name, f"{host.name} works again", host=host.name)
     if line.failures or now - line.last_success_at > 0.5:

@@ -101,8 +101,8 @@ class Dispatch:
             update_destination(self.db, self.feed.id, last_transfer_at=now)
         routine = not (not_lately or self.selection.failures or self.selection.passes or self.selection.fallback)
         for duty in {id(each.duty): each.duty for each in done}.values():
-            if duty.proxy and (line := lines(self.db, self.feed.id).get(duty.proxy.id)):
-                health.note_success(self.db, self.feed, line)
+            if duty.proxy:
+                health.note_success(self.db, self.feed, duty.proxy.id)
             if not routine or duty.on_trial:
                 self._host_worked(duty.host.id, duty.via)
 
@@ -110,8 +110,7 @@ class Dispatch:
         feed = self.feed
         if host_id not in feed.recipients:
             return
-        line_states = lines(self.db, feed.id)
-        health.note_success(self.db, feed, line_states[host_id])
+        health.note_success(self.db, feed, host_id)
         selected = self.selection.host(feed.recipients)
         if via == SELECTED and host_id != selected:
             return  # it started before the selection moved on, and says nothing of the new Host
@@ -242,8 +241,7 @@ class Dispatch:
         if turn != self.selection.turn or not self.feed.recipients:
             return
         if well:
-            primary = lines(self.db, self.feed.id)[next(iter(self.feed.recipients))]
-            health.note_success(self.db, self.feed, primary)
+            health.note_success(self.db, self.feed, next(iter(self.feed.recipients)))
             self.select(self.selection.reset())
         else:
             self.select(replace(self.selection, probe_at=failover.next_probe(self.feed.spec, time.time())))

@@ -198,7 +198,7 @@ def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey, looked_at: 
         if retrievals.head(db, feed, host.id, 1):  # a Host may list and yet not send, so those will show how it is
             update_line(db, feed.id, host.id, retry_at=0)
         else:
-            health.note_answer(db, feed, host.id)
+            health.note_success(db, feed, host.id)
     return queued
 
 

@@ -57,6 +57,7 @@ QUICK = 0.5  # seconds a file
 IN_HAND = 0.03  # seconds of work that a lane claims ahead, so that it never waits for a commit
 MOST_IN_HAND = 32
 MOST_CUTS = 3  # a file whose connection breaks this often makes way, until the next discovery
+MOST_MISMATCHES = 3  # a file that differs from its listing this often isn't merely being written
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ class Retrieval(Work):
                 self._clerk.tell(partial(fail, error=f"{host.name}: {error}"))
                 return
             self._not_as_listed[listed := (claim.file.original, handling.listed)] += 1
-            if transfer.warned or self._not_as_listed[listed] >= MOST_CUTS:
+            if transfer.warned or self._not_as_listed[listed] >= MOST_MISMATCHES:
                 self._clerk.tell(partial(fail, error=f"{host.name}: its size or time is never what the listing says"))
                 return
             self.log.info("%s", printable(f"{claim.file.original} is still being written; it will be fetched later."))
@@ -185,7 +186,7 @@ class Retrieval(Work):
         except FileError as error:
             self.warn(f"{host.name} refused {claim.file.original}: {error}")
             if slot.duty.on_trial:
-                self._clerk.tell(partial(health.note_answer, feed=feed, host_id=host.id))
+                self._clerk.tell(partial(health.note_success, feed=feed, host_id=host.id))
             self._clerk.tell(partial(fail, error=f"{host.name}: {error}"))
         except (HostError, InterruptError, StoreFullError) as error:
             slot.wanted_back = True
@@ -269,9 +270,8 @@ class Retrieval(Work):
             feed = current(db, network.origin, row)
             if fetched and not feed.disseminates:
                 update_destination(db, feed.id, last_transfer_at=time.time())
-            for host_id, line in lines(db, feed.id).items():
-                if any(each.host.id == host_id for each in fetched):
-                    health.note_success(db, feed, line)
+            for host_id in {each.host.id for each in fetched}:
+                health.note_success(db, feed, host_id)
             for request in requests:
                 if callable(request):
                     request(db)
