@@ -12,7 +12,7 @@ import yaml
 from deployments.leases import limit_name
 from models.events import resource_id
 from models.feeds import Feed, FeedHost
-from rules.catalogue.specs import DEFAULT_GROUP
+from rules.catalogue.fields import DEFAULT_GROUP
 from rules.limits import destination_tag
 from rules.names import slug
 

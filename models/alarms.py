@@ -13,7 +13,7 @@ from models.events import give
 from models.feeds import Feed, destination_row
 from models.ledger import reading, upsert, writing
 from models.tables import Alarm, alarms, files, transfers
-from rules.catalogue.specs import Expectation
+from rules.catalogue.destinations import Expectation
 from rules.deadlines import last_window
 from rules.events import Event
 from rules.statuses import Status

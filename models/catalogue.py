@@ -16,7 +16,9 @@ from models.moves import forget
 from models.tables import associations, destinations, groups, hosts, transfers
 from rules.catalogue.changes import Change, check_whole, combine, compare
 from rules.catalogue.edits import Edit
-from rules.catalogue.specs import Catalogue, GroupSpec, HostType
+from rules.catalogue.groups import GroupSpec
+from rules.catalogue.hosts import HostType
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from rules.failover import Selection
 from rules.statuses import UNDELIVERED, State

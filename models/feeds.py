@@ -12,7 +12,8 @@ from sqlalchemy import Connection
 
 from models.settings import settings
 from models.tables import Association, Destination, associations, destinations, hosts
-from rules.catalogue.specs import DestinationSpec, HostSpec, HostType
+from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.hosts import HostSpec, HostType
 from rules.errors import InputError, RemovedError
 from rules.facts import HostFacts
 from rules.failover import Selection

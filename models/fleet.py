@@ -12,7 +12,7 @@ from models import store
 from models.ledger import reading, upsert, writing
 from models.settings import settings
 from models.tables import groups, movers
-from rules.catalogue.groups import proxy_hosts
+from rules.catalogue.group_checks import proxy_hosts
 from rules.catalogue.specs import Catalogue
 
 STALE = 1.0  # seconds for which one look at the ledger serves

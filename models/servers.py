@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from models.ledger import reading, upsert, writing
 from models.tables import Server, servers
-from rules.catalogue.specs import HostSpec
+from rules.catalogue.hosts import HostSpec
 from rules.units import MINUTE
 
 MARGIN = 1.02  # requests don't reach a server as evenly as they leave

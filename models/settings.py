@@ -12,7 +12,7 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from rules.catalogue.specs import DEFAULT_GROUP, check_name
+from rules.catalogue.fields import DEFAULT_GROUP, check_name
 from rules.errors import InputError
 from rules.units import DAY, Duration, Size
 

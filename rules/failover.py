@@ -6,7 +6,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rules.catalogue.specs import DestinationSpec, HostSpec, OnHostFailure
+from rules.catalogue.destinations import DestinationSpec, OnHostFailure
+from rules.catalogue.hosts import HostSpec
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from rules.catalogue.specs import DestinationSpec, HostSpec
+from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.hosts import HostSpec
 from rules.names import slug
 
 TURN = 3.0  # seconds that a lane keeps a contested slot while another line has none

@@ -28,8 +28,9 @@ from models.ledger import reading, writing
 from rules.catalogue import edits
 from rules.catalogue.changes import Change, combine
 from rules.catalogue.edits import Edit
+from rules.catalogue.fields import check_block_name
 from rules.catalogue.log import Entry, Kind, entries
-from rules.catalogue.specs import Catalogue, check_block_name
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError, UnavailableError
 from rules.failover import Selection
 from rules.limits import Pool

@@ -12,7 +12,7 @@ from models import host_keys, litter, store
 from models.feeds import FeedHost
 from models.ledger import reading, writing
 from models.settings import settings
-from rules.catalogue.specs import HostSpec
+from rules.catalogue.hosts import HostSpec
 from rules.errors import FileError, HostError, UnavailableError
 from tasks.budget import ServerBudget
 from transports.connection import Connection, Retries

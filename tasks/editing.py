@@ -6,9 +6,10 @@ from typing import Any
 
 from models.feeds import find_feed, find_host
 from models.ledger import reading
+from rules.catalogue.fields import FieldError, Spec
 from rules.catalogue.file import read_catalogue
 from rules.catalogue.forms import Section, Values, form_values, read_form
-from rules.catalogue.specs import Catalogue, FieldError, Spec
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from tasks import actions, importing
 

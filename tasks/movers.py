@@ -12,7 +12,7 @@ from models.fleet import BACKUP, fleet
 from models.ledger import reading, writing
 from models.settings import settings
 from models.tables import groups
-from rules.catalogue.specs import DEFAULT_GROUP
+from rules.catalogue.fields import DEFAULT_GROUP
 from rules.errors import InputError
 from rules.language.source import suggestion
 

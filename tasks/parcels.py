@@ -9,7 +9,7 @@ from models import deliveries, litter, store
 from models.deliveries import Claim
 from models.outcomes import Dispatch, Duty
 from models.tables import DataFile, Transfer
-from rules.catalogue.specs import Named
+from rules.catalogue.hosts import Named
 from rules.errors import DamagedCopyError, FileError, ScriptError
 from rules.facts import TransferFacts
 from transports.compression import Read

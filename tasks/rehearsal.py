@@ -11,7 +11,7 @@ from models.intake import NO_HOST
 from models.ledger import batches, reading, writing
 from models.network import load_network
 from rules.aliases import Route
-from rules.catalogue.specs import HostType
+from rules.catalogue.hosts import HostType
 from rules.entries import Entry
 from rules.errors import FileError, HostError, InputError
 from rules.facts import TransferFacts

@@ -13,7 +13,7 @@ from models.ledger import reading
 from models.runs import working_runs
 from models.standing import Group
 from models.tables import Transfer
-from rules.catalogue.specs import HostType
+from rules.catalogue.hosts import HostType
 from rules.errors import HostError, InputError, UnavailableError
 from rules.failover import Selection
 from rules.limits import Pool, line_tag, upper_bound

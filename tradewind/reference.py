@@ -8,8 +8,10 @@ from cyclopts import App
 from pydantic import BaseModel
 
 from models.settings import PREFIX, Settings
+from rules.catalogue.destinations import DestinationSpec, Expectation, Notifications
 from rules.catalogue.file import DEEPEST_NESTING, LARGEST_FILE, MOST_VALUES
-from rules.catalogue.specs import DestinationSpec, Expectation, GroupSpec, HostSpec, MoverSpec, Notifications
+from rules.catalogue.groups import GroupSpec, MoverSpec
+from rules.catalogue.hosts import HostSpec
 from rules.properties.reference import reference_row, reference_table
 from tradewind.cli import COMMANDS
 

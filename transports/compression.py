@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from typing import Protocol
 
-from rules.catalogue.specs import Filter
+from rules.catalogue.hosts import Filter
 
 BLOCK = 1 << 20
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from rules.catalogue.specs import Filter, HostSpec
+from rules.catalogue.hosts import Filter, HostSpec
 from rules.errors import FileError, HostError, MissingError
 from rules.properties.methods import RenamingOptions
 from transports.compression import Read, compressed

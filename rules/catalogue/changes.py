@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from rules.catalogue.groups import check_relations
-from rules.catalogue.specs import Catalogue, Spec
+from rules.catalogue.fields import Spec
+from rules.catalogue.group_checks import check_relations
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from rules.language.source import suggestion
 from rules.names import slug

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from rules.catalogue.specs import Catalogue, DestinationSpec, HostSpec, check_name
+from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.fields import check_name
+from rules.catalogue.hosts import HostSpec
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from rules.language.source import suggestion
 

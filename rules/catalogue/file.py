@@ -6,17 +6,11 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from rules.catalogue.specs import (
-    Catalogue,
-    DestinationSpec,
-    Expectation,
-    FieldError,
-    GroupSpec,
-    HostSpec,
-    MoverSpec,
-    Notifications,
-    Spec,
-)
+from rules.catalogue.destinations import DestinationSpec, Expectation, Notifications
+from rules.catalogue.fields import FieldError, Spec
+from rules.catalogue.groups import GroupSpec, MoverSpec
+from rules.catalogue.hosts import HostSpec
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from rules.language.source import suggestion
 

@@ -11,8 +11,11 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 import yaml
 from pydantic import BaseModel
 
+from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.fields import FieldError, Spec, check_name
 from rules.catalogue.file import read_catalogue
-from rules.catalogue.specs import Catalogue, DestinationSpec, FieldError, HostSpec, Spec, check_name
+from rules.catalogue.hosts import HostSpec
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 
 Section = Literal["hosts", "destinations"]

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from rules.catalogue.specs import Catalogue, DestinationSpec, HostSpec
+from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.hosts import HostSpec
+from rules.catalogue.specs import Catalogue
 
 Values = dict[str, Any]
 

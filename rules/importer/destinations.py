@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rules.catalogue.specs import DestinationSpec, HostSpec, HostType
+from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.hosts import HostSpec, HostType
 from rules.importer.aliases import alias_rule, force_rule
 from rules.importer.backup import Destination
 from rules.importer.hosts import NEEDS_A_BLOCK, note_absent, note_group

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rules.catalogue.addresses import parse_url
-from rules.catalogue.specs import FieldError, Filter, HostSpec
+from rules.catalogue.fields import FieldError
+from rules.catalogue.hosts import Filter, HostSpec
 from rules.errors import InputError
 from rules.importer import listings
 from rules.importer.access import MODULES, Access

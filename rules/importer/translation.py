@@ -8,7 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rules.catalogue.specs import Catalogue, DestinationSpec, HostSpec, HostType
+from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.hosts import HostSpec, HostType
+from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from rules.importer.backup import Backup, Destination, Feed, Host
 from rules.importer.destinations import translate_destination

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rules.catalogue.fields import FieldError
 from rules.catalogue.forms import form_fields, read_form
-from rules.catalogue.specs import FieldError, HostSpec
+from rules.catalogue.hosts import HostSpec
 from tasks import accounts
 from tests.console.serving import serving
 from tests.installation import Installation

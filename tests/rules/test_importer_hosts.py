@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from rules.catalogue.specs import HostSpec
+from rules.catalogue.hosts import HostSpec
 from rules.entries import Entry
 from rules.errors import FileError
 from rules.facts import HostFacts, TransferFacts

@@ -15,7 +15,7 @@ import lz4.frame
 import pytest
 import zstandard
 
-from rules.catalogue.specs import Filter, HostSpec
+from rules.catalogue.hosts import Filter, HostSpec
 from rules.entries import Entry
 from rules.errors import BusyError, ChangedError, HostError, MissingError, TooSlowError
 from tests.servers.relay import Relay

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Body, HTTPException, Request, Response
 
 from models import overview
 from models.ledger import reading
+from rules.catalogue.fields import FieldError
 from rules.catalogue.forms import FormField, Section, Values, form_fields, form_values, tidy
-from rules.catalogue.specs import FieldError
 from rules.errors import InputError
 from tasks import editing
 from tradewind.console.web import Administrator, Json, looking_up, render, url
