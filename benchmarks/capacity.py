@@ -104,7 +104,7 @@ def _queue(product: Product, host: dict[str, object], keeper: str, length: int) 
     fill(name, length, {Status.WAIT: 1})
     with writing() as db:
         copy = db.execute(
-            sa.select(*files.c["copy_key", "size", "checksum"]).join(transfers).where(transfers_of(keeper))
+            sa.select(*files.c["copy_key", "size", "checksum", "seal"]).join(transfers).where(transfers_of(keeper))
         )
         real = copy.one()._asdict()
         first = db.scalar(sa.select(sa.func.min(transfers.c.file_id)).where(transfers_of(name)))

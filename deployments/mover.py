@@ -19,6 +19,7 @@ from prefect.workers.base import BaseJobConfiguration, BaseVariables, BaseWorker
 
 import transports
 from deployments import api, flow_runs, objects
+from deployments.doorbell import Doorbell
 from deployments.objects import Job
 from deployments.run_process import execute
 from deployments.signals import MAKE_ROOM, STOP
@@ -26,6 +27,7 @@ from models.fleet import fleet
 from models.settings import settings
 from rules.errors import TradewindError
 
+POLL = 1.0  # seconds between looks for runs that ring no doorbell: those of schedules, events and other machines
 GRACE = 10.0  # seconds that a run gets to stop before it is killed
 
 
@@ -63,6 +65,7 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
             config.group, queues, name=config.mover_name, prefetch_seconds=0, create_pool_if_not_found=False
         )
         self._after_crash = after_crash
+        self._doorbell = Doorbell()
         self._children: dict[str, Child] = {}
         # Discovery has a cap of its own, so that it can't starve delivery. Other flows are brief, and have none.
         self._drains = anyio.CapacityLimiter(config.max_runs)
@@ -82,6 +85,17 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
                 group.start_soon(self._watch)
                 await anext(signals)
                 group.cancel_scope.cancel()
+
+    async def get_and_submit_flow_runs(self) -> list[FlowRun]:
+        """A poll makes the server read every deployment, so it is made on a ring, and seldom otherwise."""
+        with anyio.move_on_after(POLL):
+            await anyio.wait_readable(self._doorbell)
+        self._doorbell.answer()
+        try:
+            await to_thread.run_sync(lambda: api.call("GET", "/health", timeout=3))
+        except TradewindError:  # Prefect's client would back off for up to a minute, and in the end stop the Mover
+            return []
+        return await super().get_and_submit_flow_runs()
 
     async def run(
         self,

@@ -3,68 +3,77 @@
 import asyncio
 import gc
 import random
-from collections.abc import Iterator
+from collections.abc import Sequence
+from contextlib import nullcontext
 
 import uvicorn
 from prefect.server.api.server import create_app
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from models.settings import settings
+from rules.units import format_size
 
 TRIES = 50
+LARGEST_REQUEST = 32 << 20
+QUESTIONS = ("/filter", "/count", "/paginate", "/history")  # these are POSTs that only read
 
 
-class RetryWhenLocked:
-    """Repeats a request that met a locked database.
+class TakingTurns:
+    """Lets requests that write take turns, and repeats one that still meets a locked database.
 
     On SQLite, Prefect answers 503 whenever two writers meet, and its clients then sleep for seconds.
-    Nothing was done, so trying again here after a moment is safe, and starts runs that much sooner.
+    Nothing was done, so trying again here after a moment is safe.
     """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
+        self._turn = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            received: list[Message] = []
-            for _ in range(TRIES):
-                if await self._try(scope, _replay(received, receive), send):
-                    return
-                await asyncio.sleep(random.uniform(0.005, 0.03))
-            receive = _replay(received, receive)
-        await self._app(scope, receive, send)
+        if scope["type"] != "http" or not scope["path"].startswith("/api/"):
+            return await self._app(scope, receive, send)
+        # A slow client must not keep the turn, so its request is read before it, and answered after.
+        request, size = [await receive()], 0
+        while request[-1].get("more_body"):
+            if (size := size + len(request[-1].get("body", b""))) > LARGEST_REQUEST:
+                refusal = PlainTextResponse(f"The request is over {format_size(LARGEST_REQUEST)}.", 413)
+                return await refusal(scope, receive, send)
+            request.append(await receive())
+        reads = scope["method"] == "GET" or scope["path"].endswith(QUESTIONS)
+        for _ in range(TRIES):
+            async with nullcontext() if reads else self._turn:
+                answer = await self._answer(scope, request, receive)
+            if not _is_locked(answer):
+                break
+            await asyncio.sleep(random.uniform(0.005, 0.03))
+        for message in answer:
+            await send(message)
+        return None
 
-    async def _try(self, scope: Scope, receive: Receive, send: Send) -> bool:
-        locked = False
+    async def _answer(self, scope: Scope, request: Sequence[Message], receive: Receive) -> list[Message]:
+        unread, answer = iter(request), list[Message]()
 
-        async def send_unless_locked(message: Message) -> None:
-            nonlocal locked
-            locked = locked or message.get("status") == 503
-            if not locked:
-                await send(message)
+        async def replay() -> Message:
+            return next(unread, None) or await receive()
+
+        async def keep(message: Message) -> None:
+            answer.append(message)
 
         try:
-            await self._app(dict(scope), receive, send_unless_locked)
+            await self._app(dict(scope), replay, keep)
         except Exception:
-            if not locked:  # Starlette raises the error again after answering for it
+            if not _is_locked(answer):  # Starlette raises the error again after answering for it
                 raise
-        return not locked
+        return answer
 
 
-def _replay(received: list[Message], receive: Receive) -> Receive:
-    """Gives the messages already received, then new ones, which it adds to them."""
-    earlier: Iterator[Message] = iter(list(received))
-
-    async def replay() -> Message:
-        if (message := next(earlier, None)) is None:
-            received.append(message := await receive())
-        return message
-
-    return replay
+def _is_locked(answer: Sequence[Message]) -> bool:
+    return any(message.get("status") == 503 for message in answer)
 
 
 def serve() -> None:
-    app = RetryWhenLocked(create_app(final=True))
+    app = TakingTurns(create_app(final=True))
     gc.freeze()  # or each collection walks all that Prefect has imported
     port = settings().prefect_port
     uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=3)

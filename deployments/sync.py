@@ -15,10 +15,11 @@ from deployments.environment import point_at_server
 from deployments.leases import LIMITS
 from deployments.objects import Body
 from models.feeds import load_feeds
-from models.ledger import reading, upsert, writing
+from models.ledger import batches, reading, upsert, writing
 from models.settings import settings
 from models.tables import groups, hosts, synced
 
+AT_ONCE = 25  # objects that are written to Prefect before the ledger notes them
 PATHS = {"flow": "/flows", "limit": LIMITS, "deployment": "/deployments", "automation": "/automations"}
 
 
@@ -81,6 +82,7 @@ class _Sync:
             objects.trigger(job, feed.name, deployed[objects.deployment_name(job, feed.name)].prefect_id)
             for feed in self._feeds
             for job in objects.TRIGGERS
+            if job is not objects.Job.DISCOVER or feed.sources
         ]
         notices, warnings = notifications.automations(self._feeds)
         self._match("automation", {body["name"]: body for body in triggers + notices})
@@ -100,13 +102,13 @@ class _Sync:
         return forms
 
     def _match(self, kind: str, wanted: Mapping[str, Body]) -> dict[str, Written]:
-        for name, body in wanted.items():
-            known = self._written.get(key := f"{kind} {name}")
-            if known is None or known.body != body:
-                self._written[key] = Written(_write(kind, body), body)
-                self._changes += 1
-                with writing() as db:
-                    upsert(db, synced, [{"key": key, **self._written[key]._asdict()}])
+        stale = (
+            (key, body)
+            for name, body in wanted.items()
+            if (known := self._written.get(key := f"{kind} {name}")) is None or known.body != body
+        )
+        for batch in batches(stale, AT_ONCE):
+            self._write_all(kind, dict(batch))
         for key, known in list(self._written.items()):
             its_kind, _, name = key.partition(" ")
             if its_kind == kind and name not in wanted:
@@ -116,6 +118,21 @@ class _Sync:
                 with writing() as db:
                     db.execute(synced.delete().where(synced.c.key == key))
         return {name: self._written[f"{kind} {name}"] for name in wanted}
+
+    def _write_all(self, kind: str, bodies: Mapping[str, Body]) -> None:
+        if kind == "automation":  # Prefect would keep the namesakes beside them
+            named = {"automations": {"name": {"any_": [body["name"] for body in bodies.values()]}}}
+            for namesake in list(api.every("/automations/filter", named)):
+                api.call("DELETE", f"/automations/{namesake['id']}", allow=[404])
+        done = []
+        try:
+            for key, body in bodies.items():
+                self._written[key] = Written(_write(kind, body), body)
+                done.append({"key": key, **self._written[key]._asdict()})
+        finally:
+            self._changes += len(done)
+            with writing() as db:
+                upsert(db, synced, done)
 
     def _notice_drift(self) -> None:
         """Mark for writing what is missing, and limits that were edited. Pausing is the operator's right."""
@@ -140,8 +157,4 @@ def _write(kind: str, body: Body) -> str:
                 return str(created.json()["id"])
             api.call("PATCH", f"{LIMITS}/{body['name']}", body)
             return str(api.call("GET", f"{LIMITS}/{body['name']}").json()["id"])
-        case "automation":
-            namesakes = api.every("/automations/filter", {"automations": {"name": {"any_": [body["name"]]}}})
-            for namesake in list(namesakes):
-                api.call("DELETE", f"/automations/{namesake['id']}", allow=[404])
     return str(api.call("POST", f"{PATHS[kind]}/", body).json()["id"])

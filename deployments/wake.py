@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from deployments import api
+from deployments import api, doorbell
 from deployments.objects import Job, deployment_name, mover_queue
 from deployments.sync import deployment_id
 from models.feeds import Feed, destination_row
@@ -53,6 +53,7 @@ def _create(deployment: str, body: dict[str, Any], mover: str | None) -> None:
         or not api.call("POST", f"/deployments/{id}/create_flow_run", body, allow=[404], timeout=5).is_success
     ):
         raise UnavailableError(f"Prefect has no deployment {deployment} yet; `tradewind up` makes it")
+    doorbell.ring()
 
 
 def wake(job: Job, feed: Feed, movers: Movers) -> None:

@@ -118,9 +118,9 @@ def claim(db: Connection, store_id: str, host_id: int, run_id: str, most: int) -
     head = _doable(store_id).where(errands.c.host_id == host_id).order_by(errands.c.id).limit(most)
     mine = claimed(head, errands)
     ids = db.scalars(errands.update().where(mine).values(run_id=run_id).returning(errands.c.id)).all()
-    query = sa.select(*errands.c["id", "file_id", "store", "host_id"], *files.c["copy_key", "size", "checksum"]).join(
-        files
-    )
+    query = sa.select(
+        *errands.c["id", "file_id", "store", "host_id"], *files.c["copy_key", "size", "checksum", "seal"]
+    ).join(files)
     return [
         Errand(row.id, row.file_id, row.store, row.host_id, store.Copy(*row[4:]))
         for row in db.execute(query.where(errands.c.id.in_(ids)))

@@ -27,7 +27,9 @@ class Claim(NamedTuple):
     def copy(self) -> Copy | None:
         """None for a file that was left at its origin."""
         file = self.file
-        return Copy(file.copy_key, file.size or 0, file.checksum) if file.copy_key and file.checksum else None
+        if file.copy_key is None or file.checksum is None:
+            return None
+        return Copy(file.copy_key, file.size or 0, file.checksum, file.seal)
 
 
 _other = transfers.alias("other")

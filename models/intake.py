@@ -83,7 +83,7 @@ class _Entry:
 
 
 def copy_columns(copy: store.Copy) -> Columns:
-    return {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "store": copy.store}
+    return {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "seal": copy.seal, "store": copy.store}
 
 
 def terms_columns(terms: Terms) -> Columns:

@@ -1,10 +1,7 @@
 """Opening the ledger, and its transactions."""
 
-import fcntl
-import sqlite3
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -13,11 +10,11 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from models import sqlite
 from models.settings import settings
 from rules.errors import InputError, UnavailableError
 
 SCHEMA = "0001"  # the newest migration
-PATIENCE = 60  # seconds to wait for another writer
 BATCH = 1000  # rows a statement or transaction, where there may be any number: lanes get a turn in between
 
 T = TypeVar("T")
@@ -35,6 +32,17 @@ def writing() -> AbstractContextManager[Connection]:
     in order to change it locks the Destination's row first.
     """
     return _connected(engine(), write=True)
+
+
+@contextmanager
+def unlocked(db: Connection) -> Iterator[None]:
+    """Commit a transaction, let other writers in for the block, and begin another."""
+    db.commit()
+    if turn := db.get_execution_options().get("turn"):
+        turn.close()
+    yield
+    if turn:
+        sqlite.begin(db, turn)
 
 
 def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
@@ -82,8 +90,9 @@ def lock(db: Connection, topic: str) -> None:
 @contextmanager
 def _connected(engine: sa.Engine, *, write: bool) -> Iterator[Connection]:
     try:
-        with engine.connect() as db:
-            db.execution_options(writes=write)
+        with engine.connect() as db, ExitStack() as turn:
+            if write and db.dialect.name == "sqlite":
+                sqlite.begin(db.execution_options(turn=turn), turn)
             yield db
             db.commit()
     except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
@@ -98,9 +107,7 @@ def engine() -> sa.Engine:
     """The ledger, migrated if need be. A process must not fork after calling this."""
     url = _url()
     if url.get_backend_name() == "sqlite":
-        engine = sa.create_engine(url, connect_args={"timeout": PATIENCE}, max_overflow=-1)
-        sa.event.listen(engine, "connect", _prepare_sqlite)
-        sa.event.listen(engine, "begin", _begin_sqlite)
+        engine = sqlite.create_engine(url)
     else:
         # A frozen process must not keep its locks.
         options = f"-c idle_in_transaction_session_timeout={settings().dead_after * 500:.0f}ms"
@@ -127,40 +134,6 @@ def _url() -> sa.URL:
     if url.drivername == "sqlite" and not Path(url.database or "").is_absolute():
         raise InputError("TRADEWIND_DATABASE_URL: an SQLite path must be absolute, as in sqlite:////data/ledger.db")
     return url
-
-
-def _prepare_sqlite(connection: Any, _: object) -> None:
-    connection.isolation_level = None  # we say when a transaction begins
-    # Switching a new file to WAL ignores the busy time-out, so processes take turns at it.
-    with (settings().directory("ledger") / "open.lock").open("w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        connection.execute("PRAGMA journal_mode = WAL")
-    for pragma in ("synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 67108864"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _begin_sqlite(db: Connection) -> None:
-    """Take the write lock up front: a transaction that reads first and asks for it later fails at once if it is taken.
-
-    SQLite's own waiting sleeps for up to 100 ms at a time, so a busy writer would keep the others out.
-    """
-    if not db.get_execution_options().get("writes"):
-        return
-    connection: Any = db.connection.driver_connection
-    connection.execute("PRAGMA busy_timeout = 0")
-    started = time.monotonic()
-    try:
-        while True:
-            try:
-                connection.execute("BEGIN IMMEDIATE")
-                return
-            except sqlite3.OperationalError as error:
-                waited = time.monotonic() - started
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > PATIENCE:
-                    raise sa.exc.OperationalError(None, None, error) from error
-                time.sleep(min(0.0003 + waited / 20, 0.01))
-    finally:
-        connection.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000}")
 
 
 def _migrate(engine: sa.Engine) -> None:

@@ -9,7 +9,7 @@ from functools import cached_property
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import copies, failures, health
+from models import copies, failures, health, ledger
 from models.deliveries import end_offers
 from models.events import give
 from models.feeds import Feed, FeedHost, current, destination_row, lines, save_selection, update_destination
@@ -72,8 +72,8 @@ class Dispatch:
     @contextmanager
     def unlocked(self) -> Iterator[None]:
         """Commit what has been done, and begin again after the block."""
-        self.db.commit()
-        yield
+        with ledger.unlocked(self.db):
+            yield
         self._lock()
 
     def stands(self, duty: Duty) -> bool:

@@ -9,11 +9,14 @@ import hashlib
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
+
+import xxhash
 
 from models.settings import settings, token_in
 from rules.errors import DamagedCopyError, OriginError, StoreFullError
@@ -28,6 +31,7 @@ class Copy(NamedTuple):
     key: str
     size: int
     checksum: str
+    seal: str | None = None  # its XXH3, which shows damage at a tenth of the checksum's cost
     store: str | None = None  # if it was not written to this one
 
 
@@ -74,8 +78,8 @@ class Writer:
 
     def __init__(self, run_id: str) -> None:
         self._key = new_key(run_id)
-        self._hash = hashlib.sha256()
-        self._size = 0
+        self._hash, self._seal = hashlib.sha256(), xxhash.xxh3_128()
+        self._size = self._behind = 0
         self._finished = False
 
     def __enter__(self) -> Self:
@@ -88,12 +92,21 @@ class Writer:
         return self
 
     def write(self, data: bytes) -> None:
-        if (self._size + len(data)) // LOOK_EVERY > self._size // LOOK_EVERY and room() < 0:
-            raise at_reserve()
+        if (self._size + len(data)) // LOOK_EVERY > self._size // LOOK_EVERY:
+            if room() < 0:
+                raise at_reserve()
+            self._write_behind()
         with _disk_errors():
             self._file.write(data)
         self._hash.update(data)
+        self._seal.update(data)
         self._size += len(data)
+
+    def _write_behind(self) -> None:
+        """Linux starts to write unsaved pages on this advice, and keeps them, so that `finish` has little to await."""
+        if sys.platform == "linux":
+            os.posix_fadvise(self._file.fileno(), self._behind, 0, os.POSIX_FADV_DONTNEED)
+            self._behind = self._size
 
     def finish(self) -> Copy:
         """Flush the bytes. `sync` must follow, for its name, before the ledger records the copy."""
@@ -101,7 +114,7 @@ class Writer:
             self._file.flush()
             os.fsync(self._file.fileno())
         self._finished = True
-        return Copy(self._key, self._size, self._hash.hexdigest())
+        return Copy(self._key, self._size, self._hash.hexdigest(), self._seal.hexdigest())
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):  # only what is being thrown away can still be unwritten
@@ -120,9 +133,10 @@ def sync(run_id: str) -> None:
 class Checked:
     """Reads a copy, and raises rather than give the last bytes of one that is damaged."""
 
-    def __init__(self, source: Callable[[int], bytes], size: int, checksum: str, what: str) -> None:
-        self._source, self._left, self._checksum, self._what = source, size, checksum, what
-        self._hash = hashlib.sha256()
+    def __init__(self, source: Callable[[int], bytes], copy: Copy, what: str) -> None:
+        self._source, self._left, self._what = source, copy.size, what
+        self._hash = xxhash.xxh3_128() if copy.seal else hashlib.sha256()
+        self._checksum = copy.seal or copy.checksum
 
     def read(self, size: int) -> bytes:
         if not self._left:
@@ -154,7 +168,7 @@ def read(copy: Copy) -> Callable[[int], bytes]:
         offset += len(data)
         return data
 
-    return Checked(read_on, copy.size, copy.checksum, "the stored copy").read
+    return Checked(read_on, copy, "the stored copy").read
 
 
 def remove(key: str) -> None:

@@ -153,6 +153,7 @@ class DataFile(Table, table=True):
     modified_at: float | None = None
     arrived_at: float | None = None  # None until it is stored
     checksum: str | None = None  # SHA-256
+    seal: str | None = None  # see models.store.Copy
     copy_key: str | None = Field(default=None, sa_type=Bytewise, index=True)  # its place in the store; None when purged
     store: str | None = None  # the one that has its first copy
     labels: dict[str, str] = Field(default_factory=dict, sa_type=sa.JSON)  # its metadata

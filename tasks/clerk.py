@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from statistics import median
 from typing import Generic, NamedTuple, TypeVar
 
 from sqlalchemy.exc import IntegrityError
@@ -17,8 +18,8 @@ from tasks.owner import Owner
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
-GATHER = 0.004  # seconds
-REGULAR = 0.02
+GATHER = 0.004, 0.05  # seconds: the least and the most that a commit waits for more requests
+REGULAR = 0.02  # seconds that a lane may take over a file, beside its waits here, and still be expected
 
 
 class _Ticket(NamedTuple, Generic[Request, Answer]):
@@ -36,6 +37,7 @@ class Clerk(Generic[Request, Answer]):
         self._requests: queue.SimpleQueue[_Ticket[Request, Answer]] = queue.SimpleQueue()
         self._askers: dict[int, float] = {}  # when each thread last did
         self._regulars: set[int] = set()
+        self._last_commit = 0.0  # seconds, with the wait for other writers
         self._failure: Exception | None = None  # after one, nothing more is committed
         threading.Thread(target=self._serve, name="clerk", daemon=True).start()
 
@@ -56,6 +58,7 @@ class Clerk(Generic[Request, Answer]):
     def _serve(self) -> None:
         while True:
             batch = self._gather()
+            started = time.monotonic()
             try:
                 if self._failure:
                     raise self._failure
@@ -66,6 +69,7 @@ class Clerk(Generic[Request, Answer]):
                 for ticket in batch:
                     ticket.answer.set_exception(InterruptError(str(error)))
             else:
+                self._last_commit = time.monotonic() - started
                 for ticket, answer in zip(batch, answers, strict=True):
                     ticket.answer.set_result(answer)
 
@@ -73,10 +77,12 @@ class Clerk(Generic[Request, Answer]):
         """A commit costs the same for one request as for many, so it waits a moment for those it can expect.
 
         These are from the lanes that have been asking every few moments, as near ones with small files do.
+        The dearer commits are, as when many runs share the ledger, the longer it is worth waiting.
         """
         batch = [self._requests.get()]
         started = time.monotonic()
-        self._askers = {thread: at for thread, at in self._askers.items() if started - at < REGULAR}
+        until, since = started + median([*GATHER, self._last_commit]), started - REGULAR - 3 * self._last_commit
+        self._askers = {thread: at for thread, at in self._askers.items() if at > since}
         self._regulars &= self._askers.keys()
         asked: set[int] = set()
         for ticket in batch:
@@ -84,7 +90,7 @@ class Clerk(Generic[Request, Answer]):
                 asked.add(ticket.asker)
             complete = bool(asked) and asked >= self._regulars
             with suppress(queue.Empty):
-                batch.append(self._requests.get(timeout=0 if complete else max(started + GATHER - time.monotonic(), 0)))
+                batch.append(self._requests.get(timeout=0 if complete else max(until - time.monotonic(), 0)))
         self._regulars |= asked & self._askers.keys()
         self._askers |= dict.fromkeys(asked, time.monotonic())
         return batch

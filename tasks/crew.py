@@ -30,6 +30,7 @@ from tasks.slots import Slot, Slots
 
 GLANCE = 0.03  # seconds between looks at the Destination's row, which changes when a file is queued
 SURVEY = 0.2  # between looks at the queue itself
+BUSY = 0.4  # between either, while every lane has a file: those find the next ones by themselves
 LONGEST_RUN = HOUR  # then it hands over, which bounds its memory and its log
 TURN_ON_MOVER = MINUTE  # the same, while other runs wait for a place on the Mover
 CALL_OTHERS = 1.0
@@ -119,16 +120,25 @@ class _Crew:
         while not self._owner.stop_reason:
             with suppress(UnavailableError):  # the clerk reports it
                 row = self._glance()
-                # Busy lanes change the row all the time, and find new files by themselves.
-                busy = self._lanes and all(lane.slot and not lane.idle for lane in self._lanes)
-                if (row != seen and not busy) or time.monotonic() - surveyed_at > SURVEY or self._slots.waiting:
+                if row != seen or time.monotonic() - surveyed_at > SURVEY or self._slots.waiting:
                     seen, surveyed_at = row, time.monotonic()
                     agenda = self._work.look(row)
                     self._staff(agenda)
                     self._call_others()
                     if self._done(agenda):
                         return
+            self._pause()
+
+    def _pause(self) -> None:
+        until = time.monotonic() + BUSY
+        time.sleep(GLANCE)
+        while self._is_busy() and time.monotonic() < until:
             time.sleep(GLANCE)
+
+    def _is_busy(self) -> bool:
+        if self._slots.waiting or self._owner.stop_reason or not self._lanes:
+            return False
+        return all(lane.slot and lane.claimed_any and not lane.idle for lane in self._lanes)
 
     def _call_others(self) -> None:
         """Other Movers share a backlog, and take the files that this one may not."""

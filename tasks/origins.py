@@ -94,7 +94,8 @@ class Borrower:
         threading.Thread(target=self._fill, args=[pipe, origin, file], name="origin", daemon=True).start()
         if file.checksum is None:
             return pipe.read
-        return store.Checked(pipe.read, file.size or 0, file.checksum, f"what {origin.host.name} has").read
+        whole = store.Copy(origin.path, file.size or 0, file.checksum)
+        return store.Checked(pipe.read, whole, f"what {origin.host.name} has").read
 
     def abandon(self) -> None:
         if self._pipe:

@@ -64,7 +64,7 @@ class BackupWriter:
     def finish(self) -> store.Copy:
         self._pipe.end()
         self._sent.result()
-        return store.Copy(self._key, self._size, self._hash.hexdigest(), self._store)
+        return store.Copy(self._key, self._size, self._hash.hexdigest(), store=self._store)
 
     def __exit__(self, *_: object) -> None:
         self._pipe.end(PipeClosedError())

@@ -29,7 +29,7 @@ RESTART_PAUSE = 1.0
 
 MOVER_TUNING = {
     "PREFECT_LOGGING_EXTRA_LOGGERS": "transports",
-    "PREFECT_WORKER_QUERY_SECONDS": "0.25",
+    "PREFECT_WORKER_QUERY_SECONDS": "0.02",  # the least between polls; see `Mover.get_and_submit_flow_runs`
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",  # the rest of a run's log is in Prefect
 }
 

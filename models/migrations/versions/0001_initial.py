@@ -193,6 +193,7 @@ def upgrade() -> None:
         sa.Column("modified_at", sa.Float(), nullable=True),
         sa.Column("arrived_at", sa.Float(), nullable=True),
         sa.Column("checksum", sa.String(), nullable=True),
+        sa.Column("seal", sa.String(), nullable=True),
         sa.Column("copy_key", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=True),
         sa.Column("store", sa.String(), nullable=True),
         sa.Column("labels", sa.JSON(), nullable=False),
