@@ -1,7 +1,6 @@
 """Feeds as operators run them: a burst of small files, a fan-out, and a large directory that is polled again."""
 
 import math
-import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from benchmarks.peers import rclone_copy
 from benchmarks.product import Product, wait_until
 from benchmarks.programs import output_of
 from benchmarks.report import Finding, MeasurementError, figure, scaled
-from benchmarks.samples import MOST_CONTENTS, SMALL, Contents, Folder
+from benchmarks.samples import MOST_CONTENTS, SMALL, Contents, Folder, settle
 from benchmarks.sites import Site, site_for
 from models.feeds import lines
 from models.ledger import reading
@@ -69,7 +68,7 @@ def aliases(product: Product, site: Site, scale: float) -> Iterator[Finding]:
     check_and_empty("Tradewind")
 
     commands = [rclone_copy(site, sample.directory, f"{site.remote}/{name}", 4) for name in names]
-    os.sync()
+    settle()
     started = time.monotonic()
     with ThreadPoolExecutor(RCLONES_AT_ONCE) as pool:
         list(pool.map(output_of, commands))

@@ -1,6 +1,5 @@
 """The tools that Tradewind is compared with, each with the fastest settings that we know."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 from benchmarks.cases import Case
 from benchmarks.link import LOOPBACK
 from benchmarks.programs import Command, rclone, seconds_for
-from benchmarks.samples import Folder, Sample
+from benchmarks.samples import Folder, Sample, settle
 from benchmarks.sites import Site
 from tests.servers import require
 
@@ -60,7 +59,7 @@ class Peer:
         arrived = job.site.files if job.case.delivers else job.retrieved
         job.retrieved.empty()
         commands = self.commands(job)
-        os.sync()
+        settle()
         try:
             seconds = seconds_for(commands, limit)
             job.sample.check(arrived.digests(), self.name)

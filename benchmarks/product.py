@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from benchmarks.link import PROJECT
 from benchmarks.report import MeasurementError
-from benchmarks.samples import Digests, Sample, digests_of, workplace
+from benchmarks.samples import Digests, Sample, digests_of, settle, workplace
 from benchmarks.sites import Site
 from deployments import api, flow_runs
 from models import reports, store
@@ -103,7 +103,7 @@ class Product(Installation):
     def timed(self, arguments: Sequence[object], names: Sequence[str], total: int, end: Status = Status.DONE) -> Timing:
         """With no run alive, give a command and wait until `total` transfers of those Destinations reach `end`."""
         self.wait_for_no_runs()
-        os.sync()
+        settle()
         started = time.time()
         self.command(*arguments)
         self.wait_for_files(names, total, end)

@@ -27,6 +27,16 @@ def workplace() -> Iterator[Path]:
         yield Path(name)
 
 
+def settle() -> None:
+    """Give each contender the same start.
+
+    A virtual machine may hand free memory back to its host after a moment, and then takes ten times as long to fill
+    it. Whoever ran straight after a deletion would be spared that.
+    """
+    os.sync()
+    time.sleep(3)
+
+
 @dataclass(frozen=True)
 class Sample:
     directory: Path

@@ -86,6 +86,11 @@ def copy_columns(copy: store.Copy) -> Columns:
     return {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "seal": copy.seal, "store": copy.store}
 
 
+def secure(run_id: str, arrivals: Sequence[Arrival]) -> None:
+    """Put their copies on stable storage, before the ledger names them. Those on a Backup Host already are."""
+    store.sync(run_id, [each.file["copy_key"] for each in arrivals if each.file["store"] is None])
+
+
 def terms_columns(terms: Terms) -> Columns:
     # A lifetime runs from now if the scheduled time has already passed.
     expires = None if terms.lifetime is None else max(terms.scheduled, time.time()) + terms.lifetime

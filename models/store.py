@@ -10,7 +10,7 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -24,6 +24,7 @@ from rules.units import format_size
 
 IDENTITY = ".identity"
 DEFAULT_RESERVE = 1 << 30
+SMALL = 1 << 20  # bytes
 LOOK_EVERY = 16 << 20  # bytes written between looks at the free space
 
 
@@ -77,18 +78,17 @@ class Writer:
     """Streams a new copy to disk. Unless `finish` is called in the block, nothing of it remains."""
 
     def __init__(self, run_id: str) -> None:
-        self._key = new_key(run_id)
+        self._run_id, self._key = run_id, new_key(run_id)
         self._hash, self._seal = hashlib.sha256(), xxhash.xxh3_128()
         self._size = self._behind = 0
         self._finished = False
 
     def __enter__(self) -> Self:
-        path = root() / self._key
         with _disk_errors():
-            if not path.parent.exists():
-                path.parent.mkdir(exist_ok=True)
-                _sync_directory(root())
-            self._file = path.open("xb")
+            if not has(self._run_id):
+                (root() / self._run_id).mkdir(exist_ok=True)
+                _sync(root())
+            self._file = open(f"{root()}/{self._key}", "xb")  # noqa: PTH123 - a Path for each file is slow
         return self
 
     def write(self, data: bytes) -> None:
@@ -103,16 +103,20 @@ class Writer:
         self._size += len(data)
 
     def _write_behind(self) -> None:
-        """Linux starts to write unsaved pages on this advice, and keeps them, so that `finish` has little to await."""
+        """Linux starts to write unsaved pages on this advice, and keeps them, so that an fsync has little to await."""
         if sys.platform == "linux":
             os.posix_fadvise(self._file.fileno(), self._behind, 0, os.POSIX_FADV_DONTNEED)
             self._behind = self._size
 
     def finish(self) -> Copy:
-        """Flush the bytes. `sync` must follow, for its name, before the ledger records the copy."""
+        """`sync` must follow before the ledger records the copy."""
         with _disk_errors():
             self._file.flush()
-            os.fsync(self._file.fileno())
+            if self._size < SMALL:
+                self._write_behind()
+            else:  # here, where it holds up no other file
+                os.fsync(self._file.fileno())
+            self._file.close()
         self._finished = True
         return Copy(self._key, self._size, self._hash.hexdigest(), self._seal.hexdigest())
 
@@ -123,11 +127,13 @@ class Writer:
             remove(self._key)
 
 
-def sync(run_id: str) -> None:
-    """Put the names of a run's new copies on stable storage, all at once."""
-    if has(run_id):  # all may have gone to the Backup Host
-        with _disk_errors():
-            _sync_directory(root() / run_id)
+def sync(run_id: str, keys: Iterable[str]) -> None:
+    """Put a run's new copies on stable storage. Many at once cost an eighth of what they do one by one."""
+    with _disk_errors():
+        for key in keys:
+            _sync(f"{root()}/{key}")
+        if has(run_id):  # all may have gone to the Backup Host
+            _sync(f"{root()}/{run_id}")
 
 
 class Checked:
@@ -189,7 +195,7 @@ def remove_if_empty(run_id: str) -> None:
         (root() / run_id).rmdir()
 
 
-def _sync_directory(path: Path) -> None:
+def _sync(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

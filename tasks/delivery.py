@@ -35,7 +35,7 @@ from tasks.clerk import Clerk
 from tasks.connections import knock, login_for, remove_litter, sweep
 from tasks.crew import Work
 from tasks.flow_run import Log
-from tasks.lanes import SMALL, Lane, Tally
+from tasks.lanes import Lane, Tally
 from tasks.origins import origins_of
 from tasks.owner import Owner
 from tasks.parcels import Parcel, claim_parcels
@@ -146,7 +146,7 @@ class Delivery(Work):
         """Send one file. Returns the next, which is claimed just before the recipient can see this one."""
         transfer, duty = parcel.transfer, slot.duty
         ask = cache(lambda: (time.monotonic(), self._clerk.ask_ahead(Next(slot if lane.may_go_on(slot) else None))))
-        if lane.pace < QUICK and (parcel.file.size or 0) < SMALL:
+        if lane.pace < QUICK and (parcel.file.size or 0) < store.SMALL:
             ask()
 
         def clear() -> Parcel | None:

@@ -27,8 +27,6 @@ from tasks.slots import Slot
 
 IDLE = 1.0  # seconds that a lane with no file keeps its slot, so that a steady feed doesn't churn them
 
-SMALL = 1 << 20  # bytes. While a lane moves such files quickly, it claims ahead
-
 T = TypeVar("T")
 
 

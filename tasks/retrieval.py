@@ -16,13 +16,14 @@ from models import health, retention, retrievals, store
 from models.deliveries import Claim
 from models.feeds import Feed, FeedHost, current, destination_row, lines, update_destination
 from models.fleet import fleet
-from models.intake import Arrival, Outcome, copy_columns, lock_network
+from models.intake import Arrival, Outcome, copy_columns, lock_network, secure
 from models.ledger import reading, writing
 from models.moves import owned
 from models.network import load_network
 from models.outcomes import Duty
 from models.retrievals import Fetched
 from models.runs import check_owner
+from models.store import SMALL
 from models.tables import Destination, transfers
 from rules import versions
 from rules.entries import Entry
@@ -44,7 +45,7 @@ from tasks.clerk import Clerk
 from tasks.connections import knock
 from tasks.crew import Work
 from tasks.flow_run import Log
-from tasks.lanes import SMALL, Lane
+from tasks.lanes import Lane
 from tasks.origins import Origin, read_remote
 from tasks.overflow import open_writer
 from tasks.owner import Owner
@@ -255,7 +256,7 @@ class Retrieval(Work):
         fetched = [request for request in requests if isinstance(request, Fetched)]
         answers: list[list[Claim]] = [[] for _ in requests]
         if fetched:
-            store.sync(self.owner.id)
+            secure(self.owner.id, [each.arrival for each in fetched])
         with writing() as db:
             network = self._network = load_network(db, self.feed.id, self._network)
             if fetched:

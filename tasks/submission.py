@@ -33,7 +33,7 @@ from tasks.overflow import open_writer
 from tasks.owner import Owner
 
 CHUNK = 1 << 20
-COPIERS = 4  # fsync is mostly waiting
+COPIERS = 4  # for large files, whose hashing and fsync leave the interpreter free
 
 
 class Source(NamedTuple):
@@ -141,7 +141,9 @@ def submit(
         try:
             for batch in batches(wanted, max(BATCH // len(network.feeds), 20)):
                 arrivals = []
-                copies = copiers.map(partial(_copy, feed, owner, progress), [source for source, _ in batch])
+                files = [source for source, _ in batch]
+                each = map if max(source.size for source in files) < store.SMALL else copiers.map
+                copies = each(partial(_copy, feed, owner, progress), files)
                 for (source, terms), copy in zip(batch, copies, strict=True):
                     if isinstance(copy, str):
                         result.refused.append(f"{source.path}: {copy}")
@@ -240,7 +242,7 @@ def _file(source: Source, terms: Terms, copy: store.Copy) -> dict[str, object]:
 def _queue(network: Network, owner: Owner, arrivals: list[Arrival], result: Submitted) -> None:
     if not arrivals:
         return
-    store.sync(owner.id)
+    intake.secure(owner.id, arrivals)
     with writing() as db:
         receipts = intake.take_in(db, network, arrivals, "submitted")
         check_owner(db, owner.id)

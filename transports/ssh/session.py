@@ -20,6 +20,7 @@ from transports.ssh.login import Account
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
+_LARGEST_PACKET = 128 << 10  # that a server may send us. Each costs paramiko the same, whatever its size
 _RSA_ALGORITHMS = ["rsa-sha2-512", "rsa-sha2-256"]
 
 # paramiko logs a traceback for each broken connection, which we report in one line.
@@ -78,7 +79,7 @@ class SshSession:
     def open_channel(self, receive_window: int) -> paramiko.Channel:
         """A new channel, whose reads and writes time out when the server stalls."""
         assert self._ssh
-        channel = self._ssh.open_session(window_size=receive_window, timeout=self._connect_timeout)
+        channel = self._ssh.open_session(receive_window, _LARGEST_PACKET, self._connect_timeout)
         channel.settimeout(self._stall_timeout)
         receive_by_packet(channel)
         return channel
