@@ -11,7 +11,8 @@ def check_cron(line: str) -> str:
     try:
         next(CronSim(line, datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:
-        raise InputError(f"{line!r} is not a cron line such as '50 7,19 * * *': {error or 'it never comes'}") from None
+        cause = str(error) or "it never comes"
+        raise InputError(f"{line!r} is not a cron line such as '50 7,19 * * *': {cause}") from None
     return line
 
 

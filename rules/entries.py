@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import NamedTuple
 
+MOST_ENTRIES = 1_000_000  # in one look at a Host
+
 
 class Kind(Enum):
     FILE = "file"

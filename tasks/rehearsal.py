@@ -64,7 +64,7 @@ def _surveys(feed: Feed, host: str | None) -> Iterator[tuple[FeedHost, Survey]]:
         raise InputError(f"{feed.name} has no Acquisition Host{f' {host}' if host else ''}")
     for source in sources:
         with reading() as db:
-            last_look = lines(db, feed.id)[source.id].discovery_started_at
+            last_look = lines(db, feed.id)[source.id].listed_at
         try:
             with closing(connection_to(source)) as connection:
                 found = survey(feed, source, connection, last_look)
@@ -100,7 +100,7 @@ def preview(feed: Feed, request: Request, size: int) -> Iterator[dict[str, Any]]
                 asap=its.asap,
             )
             try:
-                yield record | {"host": host.name, "path": host.spec.address.locate(host.spec.name_for(facts)[0])}
+                yield record | {"host": host.name, "path": host.spec.address.locate(host.spec.name_for(facts).name)}
             except FileError as error:
                 yield record | {"host": host.name, "error": str(error)}
     blank = dict.fromkeys(["via", "target", "priority", "scheduled", "host", "path"])

@@ -13,17 +13,21 @@ from models.feeds import Feed, FeedHost
 from models.ledger import reading
 from models.retrievals import Wanted
 from rules import versions
-from rules.entries import Entry
+from rules.entries import MOST_ENTRIES, Entry
 from rules.errors import FileError, InputError, MissingError
 from rules.listing import BrokenLine, Line, Selected, Skipped
 from rules.scheduling import queue_terms
 from rules.statuses import QUEUED, Status
-from rules.units import format_duration
+from rules.units import format_duration, format_size
 from rules.verdicts import Known, Stage, Verdict, handling_of, judge
 from transports.connection import Connection
 from transports.contract import Transport
 
 DEEPEST = 64  # directories within directories: some servers show a link loop as real ones
+MOST_CHARACTERS = 256 << 20  # of the names in one look
+LONGEST_NAME = 4096  # with its sub-directories
+
+_TOO_LONG = Skipped(f"its name is longer than {LONGEST_NAME:,} characters", problem=True)
 
 
 class PassedOver(NamedTuple):
@@ -80,51 +84,90 @@ def survey(feed: Feed, host: FeedHost, connection: Connection, last_look: float)
     return result
 
 
-class _TooSlowError(Exception):
+class _CutShortError(Exception):
     pass
 
 
+class _Allowance:
+    """The time and memory that one look may take, however much a server lists."""
+
+    def __init__(self, connection: Connection, time_limit: float | None) -> None:
+        self._connection, self._time_limit = connection, time_limit
+        self._deadline = time.monotonic() + (time_limit or math.inf)
+        self._entries = self._characters = 0
+
+    def check(self) -> None:
+        self._connection.check()
+        if time.monotonic() > self._deadline:
+            raise _CutShortError(f"its acquisition.maximumDuration of {format_duration(self._time_limit or 0)}")
+
+    def spend(self, line: Line, entry: Entry) -> None:
+        if self._entries % 16 == 0:
+            self.check()
+        self._entries += 1
+        self._characters += len(line.path) + len(entry.name) + len(entry.link or "") + len(entry.etag or "")
+        if self._entries > MOST_ENTRIES:
+            raise _CutShortError(f"{MOST_ENTRIES:,} entries; list less, or divide the Directory among several Hosts")
+        if self._characters > MOST_CHARACTERS:
+            raise _CutShortError(f"{format_size(MOST_CHARACTERS)} of names")
+
+
 def _list_lines(feed: Feed, host: FeedHost, connection: Connection, result: Survey) -> None:
-    listing = host.spec.listing
-    deadline = time.monotonic() + (listing.time_limit or math.inf)
+    allowance = _Allowance(connection, host.spec.listing.time_limit)
     try:
-        for line in listing.lines(feed.facts(host), result.at):
+        for line in host.spec.listing.lines(feed.facts(host), result.at):
             if isinstance(line, BrokenLine):
                 result.cut_short.append(f"{line.text}: {line.reason}")
                 continue
-            for count, entry in enumerate(_entries(host, connection, line, result)):
-                if count % 16 == 0 or line.recursive:
-                    connection.check()
-                    if time.monotonic() > deadline:
-                        raise _TooSlowError
+            for entry in _entries(host, connection, line, allowance, result):
                 _sort(result, line, entry)
                 if line.given_up:
                     result.cut_short.append(f"{line.text}: {line.given_up.reason}")
                     break
-    except _TooSlowError:
-        limit = format_duration(listing.time_limit or 0)
-        result.cut_short.append(f"the listing was cut short after its acquisition.maximumDuration of {limit}")
+    except _CutShortError as limit:
+        result.cut_short.append(f"the listing was cut short after {limit}")
     for file in (*result.found.values(), *result.to_delete.values()):
         result.passed_over.pop(file.path, None)  # another line wanted it
 
 
-def _entries(host: FeedHost, connection: Connection, line: Line, result: Survey) -> Iterator[Entry]:
+def _entries(
+    host: FeedHost, connection: Connection, line: Line, allowance: _Allowance, result: Survey
+) -> Iterator[Entry]:
     """A line's entries, named from its directory. One directory that can't be listed doesn't stop the others."""
     below = deque([""])
     while below:
-        within = below.popleft()
+        allowance.check()
+        within, count = below.popleft(), 0
+        directory = line.listed + within
+        if within.count("/") > DEEPEST:
+            result.notes.append(f"{directory} is not listed: it is over {DEEPEST} directories deep")
+            continue
         try:
-            for entry in _listing(connection, host.spec.address.locate(line.listed + within)):
+            for entry in _listing(connection, host.spec.address.locate(directory)):
                 if within:
                     entry = entry._replace(name=within + entry.name)
-                if line.recursive and line.descends(entry) and within.count("/") < DEEPEST:
+                allowance.spend(line, entry)
+                count += 1
+                if len(entry.name) > LONGEST_NAME:
+                    result.passed_over[f"{line.path}{entry.name[:100]}..."] = PassedOver(entry, _TOO_LONG)
+                    continue
+                if line.recursive and line.descends(entry):
                     below.append(entry.name + "/")
                 yield entry
         except MissingError:
             # A dated directory doesn't, until its day. In an object store, neither does an empty one.
-            result.notes.append(f"{line.listed}{within} does not exist")
+            result.notes.append(f"{directory} does not exist")
         except FileError as error:
             result.cut_short.append(str(error))
+        else:
+            if _looks_capped(count) and host.spec.address.scheme != "file":
+                doubt = "the server may be leaving out the rest, so ask its owner if that number stays"
+                result.notes.insert(0, f"{directory or './'} lists exactly {count:,} entries: {doubt}")
+
+
+def _looks_capped(count: int) -> bool:
+    """Servers that cut a listing without a word do so at a round number, which may include `.` and `..`."""
+    return count > 0 and count % 1000 in (0, 998)
 
 
 def _listing(connection: Connection, directory: str) -> Iterator[Entry]:

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rules.aliases import AliasRule, alias_rules
-from rules.catalogue.fields import DEFAULT_GROUP, Name, Number, Spec, Written, in_field
+from rules.catalogue.fields import DEFAULT_GROUP, Name, Number, Spec, WrittenProperties, in_field
 from rules.deadlines import check_cron
 from rules.errors import InputError
 from rules.events import ALARMS, Event, event_named
@@ -145,7 +145,7 @@ class DestinationSpec(Spec):
     notifications: Annotated[Notifications | None, BeforeValidator(_block_alone)] = None
     """Where its events are sent: a block's name, or `block` and `events`."""
 
-    properties: Written = Field(default_factory=dict)
+    properties: WrittenProperties = Field(default_factory=dict)
     """Further settings under OpenECPDS's keys, as a mapping or as text."""
 
     @cached_property

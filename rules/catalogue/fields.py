@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from rules.errors import InputError
 
 DEFAULT_GROUP = "tradewind"
+LARGEST_NUMBER = 1_000_000
 
 
 class FieldError(InputError):
@@ -43,7 +44,7 @@ def check_block_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(check_name)]
 
-Number = Annotated[int, Field(ge=-1_000_000, le=1_000_000)]
+Number = Annotated[int, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
 
 
 def _check_written(value: object) -> object:
@@ -52,7 +53,7 @@ def _check_written(value: object) -> object:
     return value
 
 
-Written = Annotated[Any, BeforeValidator(_check_written)]
+WrittenProperties = Annotated[Any, BeforeValidator(_check_written)]
 
 
 class Spec(BaseModel):

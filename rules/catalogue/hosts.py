@@ -8,11 +8,9 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from rules.catalogue.addresses import METHODS, Address, parse_url
-from rules.catalogue.fields import FieldError, Name, Number, Spec, Written, check_block_name, in_field
+from rules.catalogue.fields import FieldError, Name, Number, Spec, WrittenProperties, check_block_name, in_field
 from rules.errors import InputError
 from rules.facts import HostFacts, TransferFacts
-from rules.language.secrets import refuse_secrets
-from rules.language.source import Span
 from rules.listing import Line, Listing, parse_listing
 from rules.properties import HostProperties, parse_properties
 from rules.properties.cloud import StoreOptions
@@ -115,7 +113,7 @@ class HostSpec(Spec):
     check_frequency: Annotated[Duration, Field(ge=5 * MINUTE)] = 10 * MINUTE
     """How often, at least 5 minutes apart."""
 
-    properties: Written = Field(default_factory=dict)
+    properties: WrittenProperties = Field(default_factory=dict)
     """Further settings under OpenECPDS's keys, as a mapping or as text."""
 
     @cached_property
@@ -212,5 +210,5 @@ class HostSpec(Spec):
             elif self.type is HostType.DISSEMINATION:
                 _ = self.template
             else:
-                refuse_secrets(Span.of(self.directory))
+                base_path(self.directory)
         return notices

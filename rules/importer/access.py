@@ -12,12 +12,12 @@ from rules.importer.report import SECRET_WORD, Notes
 from rules.language.source import Span
 from rules.properties.cloud import BUCKET
 from rules.scripts import is_script
+from rules.web.urls import WEB_PORTS
 
 MODULES = ("ftp", "ftps", "sftp", "http", "webdav", "s3", "gcs", "azure")
 
 _STORES = {"s3": "s3", "gcs": "gs", "azure": "az"}
 _CLOUDS_OWN_SERVERS = {"s3": r"(.*\.)?s3[.-](.*\.)?amazonaws\.com", "gcs": r"(.*\.)?googleapis\.com"}
-_WEB_PORTS = {"http": 80, "https": 443}
 _SECRET_HEADER = re.compile(rf"{SECRET_WORD}|cookie|key$", re.IGNORECASE)
 _LINE_START = r"^([ \t]*(?:\[.*?\]|\(.*?\))?[ \t]*)"  # up to the path of a Directory's line
 _QUERY = re.compile(r"\?([\w.-]+=[^\s{}]*)[ \t]*$", re.MULTILINE)
@@ -74,9 +74,9 @@ class Access:
 
     def _web_origin(self, default: str) -> tuple[str, str]:
         scheme = self._take("scheme").strip().lower() or self._server.scheme or default
-        if scheme not in _WEB_PORTS:
+        if scheme not in WEB_PORTS:
             raise InputError(f"{self.module}.scheme is neither http nor https")
-        return scheme, self._location(_WEB_PORTS[scheme])
+        return scheme, self._location(WEB_PORTS[scheme])
 
     def _server_url(self) -> str:
         path = ""

@@ -6,19 +6,33 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from rules.catalogue.document import LONGEST_TEXT
+from rules.catalogue.file import MOST_OF_A_KIND
 from rules.errors import InputError
 
-LARGEST_BACKUP = 64 * 1024 * 1024
+LARGEST_BACKUP = 64 << 20
+MOST_VALUES = 3_000_000
+_IN_PARTS = "export the Destinations in several parts"
 
 
 def _plain(key: str) -> str:
     return key.strip().lower().replace("_", "")
 
 
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if value is not None and (first := values.setdefault(_plain(key), value)) is not value and first != value:
+            raise InputError(f"{key[:100]} is given twice in one object, with different values")
+    return values
+
+
 class Record(BaseModel):
     """As in OpenECPDS's own import, a number that is left out is 0 and a flag is off."""
 
-    model_config = ConfigDict(frozen=True, alias_generator=_plain, coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, alias_generator=_plain, coerce_numbers_to_str=True, str_max_length=LONGEST_TEXT, defer_build=True
+    )
 
     @classmethod
     def read(cls, written: object) -> Self:
@@ -70,7 +84,6 @@ class Host(_Scheduled):
     transfer_method_name: str = ""
     network_code: str = ""
     network_name: str = ""
-    check_filename: str = ""
     check_frequency: int = 0
     acquisition_frequency: int = 0
     check: bool = False
@@ -78,8 +91,12 @@ class Host(_Scheduled):
     notify_once: bool = False
 
     @property
+    def kind(self) -> str:
+        return self.type.strip().lower()
+
+    @property
     def acquires(self) -> bool:
-        return self.type.strip().lower() == "acquisition"
+        return self.kind == "acquisition"
 
 
 class Destination(_Scheduled):
@@ -117,7 +134,7 @@ class Feed(Record):
     """Its parts are read one by one, so that a bad one doesn't stop the rest."""
 
     destination: dict[str, Any] = Field(repr=False)
-    associations: list[Association] = Field(default_factory=list)
+    associations: list[Association] = Field(default_factory=list, fail_fast=True)
 
 
 class Alias(Record):
@@ -138,17 +155,21 @@ class Method(Record):
 
 
 class Backup(Record):
-    destinations: list[Feed]
-    aliases: list[Alias] = Field(default_factory=list)
-    methods: list[Method] = Field(default_factory=list)
+    destinations: list[Feed] = Field(max_length=MOST_OF_A_KIND, fail_fast=True)
+    aliases: list[Alias] = Field(default_factory=list, fail_fast=True)
+    methods: list[Method] = Field(default_factory=list, fail_fast=True)
 
 
 def read_backup(content: bytes) -> Backup:
     """From UTF-8, -16 or -32, with keys in any letter case. Unknown keys and nulls are passed over."""
     if len(content) > LARGEST_BACKUP:
-        raise InputError(f"a backup is at most {LARGEST_BACKUP >> 20} MiB; export the Destinations in several parts")
+        raise InputError(f"a backup is at most {LARGEST_BACKUP >> 20} MiB; {_IN_PARTS}")
+    if sum(map(content.count, b",[{")) > MOST_VALUES:  # counted before parsing, when they cost no memory
+        raise InputError(f"a backup holds at most {MOST_VALUES:,} values; {_IN_PARTS}")
     try:
-        root = json.loads(content, object_pairs_hook=lambda pairs: {_plain(k): v for k, v in pairs if v is not None})
+        root = json.loads(content, object_pairs_hook=_object)
+    except InputError:
+        raise
     except RecursionError:
         raise InputError("not an OpenECPDS backup: its JSON is nested too deeply") from None
     except UnicodeDecodeError:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.groups import GroupSpec
 from rules.catalogue.hosts import HostSpec, HostType
 from rules.importer.aliases import alias_rule, force_rule
 from rules.importer.backup import Destination
-from rules.importer.hosts import NEEDS_A_BLOCK, note_absent, note_group
+from rules.importer.groups import group_fields
+from rules.importer.hosts import NEEDS_A_BLOCK, note_absent
 from rules.importer.properties import honoured, read_properties
 from rules.importer.report import Notes
 from rules.importer.values import duration, number
@@ -23,13 +25,16 @@ _WITHOUT_COUNTERPART = {
     "if_target_exist": "a file that is already there is replaced, never continued",
     "stop_if_dirty": "edits always take effect at once",
     "group_by_date": "there is no data portal",
-    "backup": "its Transfer Group's Backup Host is not in a backup",
-    "force_proxy": "Proxy Hosts are not imported, so no delivery waits for one",
+    "force_proxy": "no delivery waits for a copy on a Proxy Host",
 }
 
 
 def translate_destination(
-    destination: Destination, hosts: Mapping[str, tuple[int, HostSpec]], receivers: Mapping[str, str], notes: Notes
+    destination: Destination,
+    hosts: Mapping[str, tuple[int, HostSpec]],
+    receivers: Mapping[str, str],
+    groups: Mapping[str, GroupSpec],
+    notes: Notes,
 ) -> DestinationSpec:
     """`hosts` have their priorities. `receivers` maps each alias's name in the backup to its name here."""
     written = read_properties(destination.data, notes)
@@ -48,6 +53,7 @@ def translate_destination(
         "properties": honoured(DestinationProperties, written, defaults, notes),
     }
     fields = _labels(destination, notes) | _scheduling(destination, [spec for _, spec in hosts.values()], notes)
+    fields |= group_fields(destination, groups, notes)
     spec = DestinationSpec.model_validate(fields | {name: value for name, value in links.items() if value})
     spec.validate_fully()
     _note_the_rest(destination, notes)
@@ -108,7 +114,6 @@ def _note_the_rest(destination: Destination, notes: Notes) -> None:
         notes.add("ignored", destination.switched_on(name), reason)
     mails = destination.switched_on("mail_on_start", "mail_on_end", "mail_on_error", "mail_on_update")
     notes.add("ignored", mails, NEEDS_A_BLOCK)
-    note_group(destination.transfer_group_name, notes)
     if destination.compression:
         notes.add("ignored", "filterName", "files are compressed as they are sent, if the Host has a filter_name")
     if destination.host_for_source_name.strip():

@@ -43,17 +43,27 @@ class TranslatedHost:
     secrets: dict[str, Any] = field(repr=False)
 
 
-def translate_host(host: Host, methods: Mapping[str, Method], notes: Notes) -> TranslatedHost:
-    """A Host with anything to fix is disabled. An `InputError` says why it must be left out."""
-    kind = host.type.strip().lower()
-    if kind not in ("acquisition", "dissemination"):
-        raise InputError(
-            f"only Acquisition and Dissemination Hosts are imported, and its type is {host.type or 'blank'}"
-        )
+def translate_host(host: Host, methods: Mapping[str, Method], mover: str | None, notes: Notes) -> TranslatedHost:
+    """A Host with anything to fix is disabled. An `InputError` says why it must be left out.
+
+    `mover` is the one whose store a Proxy Host reaches.
+    """
+    if host.kind not in ("acquisition", "dissemination", "proxy"):
+        raise InputError(f"its type is {host.type or 'blank'}, which a Destination's `hosts` can't hold")
+    if host.kind == "proxy" and not mover:
+        raise InputError("its type is Proxy, and its Destination's group has no Mover named as it or its server is")
     module = _module(host, methods, notes)
     access = Access(host, module, read_properties(host.data, notes), notes)
     deletes = listings.without_deletion(access.properties, notes)
-    fields = {"type": kind, "url": access.url, **_limits(host, access, notes), **_labels(host, notes)}
+    fields: dict[str, Any] = {
+        "type": host.kind,
+        "url": access.url,
+        **_limits(host, access, notes),
+        **_labels(host, notes),
+    }
+    if mover:
+        fields["movers"] = [mover]
+        notes.add("fix", "dir", f"make it the store of the Mover {mover}, and then enable the Host")
     spec = HostSpec.model_validate(fields | {"properties": _properties(host, access, notes)})
     spec = _with_directory(spec, host, access, notes, deletes)
     if not host.active or notes.need_fixing:
@@ -99,7 +109,7 @@ def _limits(host: Host, access: Access, notes: Notes) -> dict[str, Any]:
     if host.check:
         fields |= {"check": True, "check_frequency": duration(max(host.check_frequency, 300_000))}
         notes.add("check", "check", "a probe takes its place, at least 5m apart, and leaves no checkFilename behind")
-    if host.compression and host.acquires:
+    if host.compression and host.kind != "dissemination":
         notes.add("ignored", "filterName", "only deliveries are compressed")
     elif host.compression in (*Filter, "lbzip2"):
         fields["filter_name"] = host.compression
@@ -112,14 +122,10 @@ def note_absent(settings: list[str], notes: Notes) -> None:
     notes.add("check", settings, "not in the backup, so taken as 0 or off, as OpenECPDS's own import does")
 
 
-def note_group(name: str, notes: Notes) -> None:
-    if name.strip():
-        notes.add("ignored", "transferGroupName", f"the Transfer Group {name} is not in a backup; any Mover serves it")
-
-
 def _labels(host: Host, notes: Notes) -> dict[str, str]:
     notes.add("ignored", host.switched_on("mail_on_error", "mail_on_success", "notify_once"), NEEDS_A_BLOCK)
-    note_group(host.transfer_group_name, notes)
+    if host.transfer_group_name.strip():
+        notes.add("ignored", "transferGroupName", "its Destination's Movers connect to it; `movers` narrows them")
     labels = {"user_mail": host.user_mail, "network_code": host.network_code, "network_name": host.network_name}
     labels["comment"] = notes.hidden("comment", host.comment)
     return {name: text for name, text in labels.items() if text}
@@ -184,7 +190,7 @@ def _with_directory(spec: HostSpec, host: Host, access: Access, notes: Notes, de
         _refuse_unusable(text, access.module, notes)
         if host.acquires:
             return checked(listings.listing(text, notes, recursive=spec.method.list_recursive, deletes=deletes))
-        return checked(template(text, notes))
+        return checked(text if host.kind == "proxy" else template(text, notes))
     except InputError as error:
         if isinstance(error, FieldError) and error.field != "directory":
             raise

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from pydantic.fields import FieldInfo
 
@@ -11,7 +10,7 @@ from rules.importer.report import Level, Notes
 from rules.importer.values import flag, with_hours, with_unit
 from rules.language.secrets import names_a_secret
 from rules.properties import DestinationProperties, HostProperties, parse_properties
-from rules.properties.registry import ignored_keys, keys
+from rules.properties.registry import ignored_keys, keys, spelling
 
 Model = type[HostProperties] | type[DestinationProperties]
 
@@ -99,16 +98,11 @@ def _gravity(key: str) -> Level:
     return "fix" if key.partition(".")[2] in _VITAL else "ignored"
 
 
-@cache
-def _spellings(model: Model) -> dict[str, str]:
-    return {key.lower(): key for key in keys(model)}
-
-
 def _explain_unknown(model: Model, key: str, value: str, notes: Notes) -> None:
     ignored = ignored_keys(model)
     if reason := ignored.get(key) or ignored.get(key.partition(".")[0] + ".*"):
         notes.add("ignored", key, reason)
-    elif right := _spellings(model).get(key.lower()):
+    elif right := spelling(model, key):
         notes.add("check", key, f"left out, because OpenECPDS took it only as {right}")
     elif names_a_secret(key):
         notes.add("ignored", key, "a secret that this Host's method has no use for; it is stored nowhere")

@@ -9,11 +9,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.group_checks import proxy_hosts
+from rules.catalogue.groups import GroupSpec
 from rules.catalogue.hosts import HostSpec, HostType
 from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
 from rules.importer.backup import Backup, Destination, Feed, Host
 from rules.importer.destinations import translate_destination
+from rules.importer.groups import continental_mover, group_of
 from rules.importer.hosts import TranslatedHost, translate_host
 from rules.importer.names import candidates, destination_names, valid_name
 from rules.importer.report import Entry, Notes, Outcome
@@ -69,7 +72,9 @@ def translate(
             if other not in readable or names[other] in existing.destinations:
                 notes.add("fix", f"alias from {other}", "left out, since its sender is not imported now; add it there")
         links = {other: names[other] for other in receivers[original] if other in names and other != original}
-        specs[name] = spec = translate_destination(destination, hosts.of(feed, name, notes), links, notes)
+        group = existing.groups.get(group_of(destination, existing.groups), GroupSpec())
+        associated = hosts.of(feed, name, group, notes)
+        specs[name] = spec = translate_destination(destination, associated, links, existing.groups, notes)
         entries.append(Entry("Destination", original, name, "imported" if spec.enabled else "disabled", notes.listed()))
     catalogue = Catalogue.model_construct(hosts=hosts.specs, destinations=specs)
     return Translation(catalogue, hosts.blocks, entries + hosts.entries)
@@ -102,17 +107,18 @@ class _Hosts:
         self._existing, self._saved_block = existing.hosts, saved_block
         self._existing_slugs = {slug(name): name for name in existing.hosts}
         self._wanted_blocks = {spec.credentials for spec in existing.hosts.values()}
+        self._proxies: dict[str, str | None] = {**proxy_hosts(existing)}  # by Mover
         self._slugs: set[str] = set()
         self._block_names: set[str] = set()
         self._by_record: dict[str, Entry] = {}
         self._by_result: dict[str, Entry] = {}
 
-    def of(self, feed: Feed, destination: str, notes: Notes) -> dict[str, tuple[int, HostSpec]]:
+    def of(self, feed: Feed, destination: str, group: GroupSpec, notes: Notes) -> dict[str, tuple[int, HostSpec]]:
         """One Destination's Hosts, by name, with their priorities."""
         hosts: dict[str, tuple[int, HostSpec]] = {}
         for association in sorted(feed.associations, key=lambda association: association.priority):
-            if (record := repr(association.host)) not in self._by_record:
-                self._by_record[record] = self._add(association.host)
+            if (record := repr((association.host, list(group.movers)))) not in self._by_record:
+                self._by_record[record] = self._add(association.host, group)
             entry = self._by_record[record]
             if destination not in entry.destinations[-1:]:
                 entry.destinations.append(destination)
@@ -126,10 +132,14 @@ class _Hosts:
             notes.add("check", "associations", "with no Dissemination Host, its own copies of files rest in HOLD")
         return hosts
 
-    def _add(self, written: dict[str, Any]) -> Entry:
+    def _add(self, written: dict[str, Any], group: GroupSpec) -> Entry:
         nickname, notes = str(written.get("nickname", "")), Notes()
         try:
-            host = translate_host(Host.read(written), self._methods, notes)
+            record = Host.read(written)
+            mover = continental_mover(record, group) if record.kind == "proxy" else None
+            if mover and mover in self._proxies:
+                return self._proxy_again(nickname, mover)
+            host = translate_host(record, self._methods, mover, notes)
         except (InputError, ValidationError) as error:
             cause = (
                 error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
@@ -141,7 +151,16 @@ class _Hosts:
         if (result := repr((nickname, host.spec.written(), host.secrets))) not in self._by_result:
             self._by_result[result] = self._name(nickname, host, notes)
             self.entries.append(self._by_result[result])
+        if mover:
+            self._proxies[mover] = self._by_result[result].name
         return self._by_result[result]
+
+    def _proxy_again(self, nickname: str, mover: str) -> Entry:
+        """A Mover has only one Proxy Host."""
+        name = self._proxies[mover]
+        if not (entry := next((entry for entry in self.entries if entry.name == name), None)):
+            self.entries.append(entry := Entry("Host", nickname, name, "reused"))
+        return entry
 
     def _name(self, nickname: str, host: TranslatedHost, notes: Notes) -> Entry:
         wanted, spec = valid_name(nickname, "host"), host.spec

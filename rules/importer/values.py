@@ -2,11 +2,11 @@
 
 import re
 
+from rules.catalogue.fields import LARGEST_NUMBER
 from rules.importer.report import Notes
 from rules.units import LONGEST_DURATION, format_duration
 
 _BARE_HOURS = re.compile(r"\b(datedelta|lifetime|fileage)([=<>!]+[+-]?0*[1-9][0-9]*)(?=[;,\]]|$)", re.MULTILINE)
-_LARGEST_NUMBER = 1_000_000
 
 
 def is_yes(value: str) -> bool:
@@ -41,7 +41,7 @@ def duration(milliseconds: int) -> str:
 
 def number(value: int) -> int:
     """Within what a catalogue takes, which no real limit or count exceeds."""
-    return min(max(value, -_LARGEST_NUMBER), _LARGEST_NUMBER)
+    return min(max(value, -LARGEST_NUMBER), LARGEST_NUMBER)
 
 
 def quoted(value: str) -> str:

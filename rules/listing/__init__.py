@@ -5,7 +5,7 @@
 """
 
 from rules.listing.line import Line
+from rules.listing.selection import Selected, Skipped
 from rules.listing.specification import BrokenLine, Listing, parse_listing
-from rules.listing.verdicts import Selected, Skipped
 
 __all__ = ["BrokenLine", "Line", "Listing", "Selected", "Skipped", "parse_listing"]

@@ -9,8 +9,8 @@ from rules.entries import Entry, Kind
 from rules.errors import FileError
 from rules.facts import FileFacts, HostFacts, Stamp
 from rules.language.patterns import MATCH_TIME, Regex
+from rules.listing.selection import Selected, Skipped
 from rules.listing.syntax import WrittenLine
-from rules.listing.verdicts import Selected, Skipped
 from rules.names import LONGEST_TARGET, climbs, rewritten_target
 from rules.properties.acquisition import AcquisitionOptions
 from rules.vocabulary import LISTING

@@ -67,8 +67,3 @@ def parse_properties(kind: type[P], written: Properties) -> P:
     A mistake is an `InputError`; in text, a `ParseError`. The result's `notices` say what was ignored.
     """
     return configure(kind, assignments(written))
-
-
-def flatten_properties(written: Properties) -> dict[str, str]:
-    """Properties in any form as `{dotted key: text}`, which is safe to store and means the same."""
-    return {assignment.key: assignment.value for assignment in assignments(written)}

@@ -31,7 +31,7 @@ properties: |
 | | |
 |---|---|
 | Keys | In any letter case. An unknown one is refused. Of a repeated one, the last counts |
-| Quoted values | May span lines and hold quotes. They end at the first `"` that ends a line |
+| Quoted values | May span lines and hold quotes. They end at the first `"` that ends a line. Curly quotes are refused |
 | Blank values | Leave the default |
 | Yes or no | `yes`, `true`, `on`, `1`; `no`, `false`, `off`, `0` |
 | Durations | `500ms`, `90s`, `5min`, `1h30m`, `2d`, `P2D`. A bare number other than 0 is refused |

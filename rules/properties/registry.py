@@ -15,6 +15,8 @@ from rules.properties.options import Options
 
 M = TypeVar("M", bound=Options)
 
+_CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]", re.DOTALL)
+
 
 class Assignment(NamedTuple):
     """A key and its value. It has a place if it came from text, and none if it came from a mapping."""
@@ -57,6 +59,16 @@ def keys(model: type[Options]) -> dict[str, FieldInfo]:
     return {prefix + key: field for prefix, group in groups(model) for key, field in own_keys(group).items()}
 
 
+def spelling(model: type[Options], key: str) -> str | None:
+    """The key as the model has it, given it in any letter case."""
+    return _spellings(model).get(key.lower())
+
+
+@cache
+def _spellings(model: type[Options]) -> dict[str, str]:
+    return {key.lower(): key for key in keys(model)}
+
+
 @cache
 def ignored_keys(model: type[Options]) -> dict[str, str]:
     """Each ignored key, and why. `prefix.*` stands for all keys of a prefix."""
@@ -86,6 +98,8 @@ def configure(model: type[M], assignments: Iterable[Assignment]) -> M:
         field = keys(model).get(".".join(path))
         if re.search("[\ud800-\udfff]", assignment.value):
             raise assignment.value_error("it is not UTF-8 text")
+        if _CURLY_QUOTED.fullmatch(assignment.value):
+            raise assignment.value_error("these are a word processor's quotes; write \" instead")
         # A blank value is no value, unless it stands in place of a default text.
         if assignment.value.strip() or not field or isinstance(field.default, str):
             (values.setdefault(path[0], {}) if path[1:] else values)[path[-1]] = assignment.value
@@ -104,13 +118,12 @@ def configure(model: type[M], assignments: Iterable[Assignment]) -> M:
 def _path(model: type[Options], key: str) -> tuple[str, ...] | None:
     """Where a key's value goes. A `dict` field takes every key of its prefix, in its own letter case."""
     prefix, _, rest = key.partition(".")
-    for known, field in keys(model).items():
-        if get_origin(field.annotation) is dict:
-            if prefix.lower() == known and rest:
-                return known, rest
-        elif key.lower() == known.lower():
-            return tuple(known.split("."))
-    return None
+    known = spelling(model, key) or spelling(model, prefix)
+    if known is None:
+        return None
+    if get_origin(keys(model)[known].annotation) is dict:
+        return (known, rest) if rest else None
+    return tuple(known.split(".")) if known.lower() == key.lower() else None
 
 
 def _why_ignored(model: type[Options], assignment: Assignment) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from rules.errors import ScriptError
 from rules.language.source import Span, Written
 from rules.language.tokens import Vocabulary, as_text
-from rules.scripts.engine import Engine
+from rules.scripts.engine import LONGEST_RESULT, Engine
 
 _OPENING = re.compile(r"\$\((?:\s*(?:js|javascript|(?P<python>python)):)?", re.IGNORECASE)
 
@@ -53,9 +53,11 @@ class Script(Written):
         """The text that it gives. A list of strings is taken as lines."""
         result = self._run(facts)
         if isinstance(result, list) and all(isinstance(line, str) for line in result):
-            return "\n".join(result)
+            result = "\n".join(result)
         if not isinstance(result, str):
             raise _wrong_kind(result, "text")
+        if len(result) > LONGEST_RESULT:
+            raise ScriptError(f"the script gave {len(result):,} characters, and may give {LONGEST_RESULT:,}")
         return result
 
     def holds(self, facts: Any) -> bool:

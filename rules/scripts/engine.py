@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple, Protocol
 
 from rules.errors import ScriptError
@@ -10,6 +11,7 @@ from rules.language.tokens import Phrase, Token, Value, Vocabulary
 
 TIME_LIMIT = 2.0  # seconds
 MEMORY_LIMIT = 128 << 20
+LONGEST_RESULT = 1 << 20  # characters
 
 MARKER = r"__token(\d+)__"
 """Stands for a token in the code that is run. It is a variable, and a string literal that holds it is
@@ -41,7 +43,8 @@ def mark_tokens(span: Span, lexeme: re.Pattern[str], vocabulary: Vocabulary) -> 
         return re.sub(".", " ", found[0]) if found["comment"] else found[0]
 
     code = Phrase(span.rewritten(lexeme.sub(uncommented, span.text)), vocabulary, code=True)
-    return code.fill(lambda token: f"__token{code.tokens.index(token)}__"), code.tokens
+    numbers = count()
+    return code.fill(lambda token: f"__token{next(numbers)}__"), code.tokens
 
 
 def too_slow() -> ScriptError:

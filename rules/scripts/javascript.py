@@ -31,6 +31,8 @@ _POSITION = re.compile(r"<input>:(\d+):(\d+)")
 # Code without statements, calls or assignments leaves nothing behind, so it needs no new context.
 _PLAIN_TEST = re.compile(rf"(?:{MARKER}|[=!]==?|[<>]=?|&&|\|\||[-+*/%!()\s\d.e])+")
 
+_MOST_TRIES = 1000  # at finding where the last expression starts; each compiles the script
+
 _threads = threading.local()  # a context belongs to the thread that made it
 
 
@@ -113,7 +115,7 @@ def _function(body: str) -> str:
 def _keeping_last_expression(body: str) -> str:
     """If a function's body ends with an expression, keep its value, which a function would drop."""
     body = body.rstrip("; \t\n")
-    for boundary in re.finditer(r"[;}\n]", body):
+    for boundary in list(re.finditer(r"[;}\n]", body))[-_MOST_TRIES:]:
         before, last = body[: boundary.end()], body[boundary.end() :]
         if not _mistake(f"({last}\n)") and not _mistake(_function(before)):
             return f"{before};__last = ({last}\n)"

@@ -15,6 +15,7 @@ QUESTION = (
     b'<?xml version="1.0" encoding="utf-8"?><propfind xmlns="DAV:"><prop>'
     b"<resourcetype/><getcontentlength/><getlastmodified/><getetag/></prop></propfind>"
 )
+_LONGEST_RESPONSE = 1 << 20
 
 
 class Multistatus:
@@ -24,12 +25,16 @@ class Multistatus:
         self._etags = etags
         self._parser: XMLPullParser[Element] = XMLPullParser()
         self._last_tag = ""
+        self._unfinished = 0  # bytes since the last whole response, which are held as a tree
         self._by_parent: defaultdict[tuple[str, ...], list[Entry]] = defaultdict(list)
 
     def feed(self, data: bytes) -> None:
         with _well_formed():
+            self._unfinished += len(data)
             self._parser.feed(data)
             self._take()
+        if self._unfinished > _LONGEST_RESPONSE:
+            raise FileError(f"the server's listing says over {_LONGEST_RESPONSE >> 20} MiB of one entry")
 
     def subject(self) -> Entry | None:
         """What a reply of depth 0 is about."""
@@ -64,6 +69,7 @@ class Multistatus:
             if element.tag == "{DAV:}response":
                 self._note(element)
                 element.clear()
+                self._unfinished = 0
 
     def _note(self, response: Element) -> None:
         status = response.findtext("{DAV:}status", "")

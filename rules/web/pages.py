@@ -8,7 +8,7 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-from rules.entries import Entry, Kind
+from rules.entries import MOST_ENTRIES, Entry, Kind
 from rules.errors import FileError, InputError
 from rules.web.facts import Cell, Facts, RowReader, http_time, whole_number
 from rules.web.urls import decode, is_name, origin, segments
@@ -17,8 +17,17 @@ from rules.web.urls import decode, is_name, origin, segments
 _SLICE = 128 << 10
 _ROW_STARTS = [
     (re.compile(start, re.IGNORECASE), opening)
-    for start, opening in [(rb"<tr\b", "<table>"), (rb"<li\b", ""), (rb"<br\b", ""), (rb"\n<(?:a|img) ", "<pre>")]
+    for start, opening in [
+        (rb"<tr\b", "<table>"),
+        (rb"<li\b", ""),
+        (rb"<br\b", ""),
+        (rb"\n<(?:a|img) ", "<pre>"),
+        (rb"<a ", ""),
+        (rb"<", ""),
+    ]
 ]
+_MOST_TAGS = 2_000_000  # in a page that a selector needs whole
+_MOST_JSON_VALUES = 5 * MOST_ENTRIES
 _STRAY_BYTES = re.compile("[\udc80-\udcff]+")
 _HEADING = re.compile(r"\s*(?:index of\b|directory listing\b|listing of\b|\S+ - /)", re.IGNORECASE)
 _PARENT = re.compile(r"\.\./?|\[?(?:to )?parent directory/?\]?", re.IGNORECASE)
@@ -27,7 +36,7 @@ _KINDS = {"file": Kind.FILE, "directory": Kind.DIRECTORY}
 
 
 def read_index(page: bytes | bytearray, url: str, rows: RowReader, selector: str | None = None) -> Iterator[Entry]:
-    """The entries of the page that came from `url`. `FileError`, before any entry, if it is not an index."""
+    """The entries of the page that came from `url`. `FileError` if it is not an index, or is past a limit."""
     if re.match(rb"\s*\[", page):
         yield from _read_json(page)
         return
@@ -63,6 +72,8 @@ class _HtmlReader:
         self.is_index = False
 
     def read(self, text: str) -> None:
+        if text.count("<") > _MOST_TAGS:
+            raise FileError(f"the page has over {_MOST_TAGS:,} tags, and can't be read row by row")
         tree = LexborHTMLParser(text)
         for link in tree.css(self._selector or "a[href]"):
             href = (link.attrs.get("href") or "").strip()
@@ -165,6 +176,8 @@ def _read_json(page: bytes | bytearray) -> list[Entry]:
         size, time = whole_number(str(row.get("size"))), http_time(str(row.get("mtime")))
         return Entry(row["name"], size, time, kind=_KINDS.get(row["type"], Kind.OTHER))
 
+    if sum(map(page.count, b",[")) > _MOST_JSON_VALUES:
+        raise FileError(f"the index holds over {_MOST_JSON_VALUES:,} values")
     try:
         rows = json.loads(page.decode(errors="surrogateescape"), object_hook=entry, strict=False)
     except (ValueError, KeyError, TypeError, RecursionError):

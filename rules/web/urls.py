@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote, urlsplit
 from rules.errors import FileError
 from rules.names import climbs, printable
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+WEB_PORTS = {"http": 80, "https": 443}
 
 
 def encode_path(path: str) -> str:
@@ -30,7 +30,7 @@ def origin(url: str) -> str:
     """Scheme, host and port, in one spelling and with no secret. `ValueError` if the URL is malformed."""
     parts = urlsplit(url)
     host = parts.hostname or ""
-    port = "" if parts.port in (None, _DEFAULT_PORTS.get(parts.scheme)) else f":{parts.port}"
+    port = "" if parts.port in (None, WEB_PORTS.get(parts.scheme)) else f":{parts.port}"
     return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{port}"
 
 

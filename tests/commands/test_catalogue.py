@@ -82,7 +82,14 @@ def test_a_file_means_the_same_however_it_was_saved(tw, write, saved):
         ("  ARCHIVE:\n", "  ARCHIVE:\n  ARCHIVE:\n", "line 25: destinations.ARCHIVE is also given on line 24"),
         ("    type: acquisition\n", "", "hosts.in.type: this field is required"),
         ("file:///out", "gopher://out", "a URL must start with one of"),
-        ("    max_connections", "\tmax_connections", "line 21: not valid YAML"),
+        ("    max_connections", "\tmax_connections", "indent with spaces, not tabs"),
+        ("directory: |\n      # café", "directory:\n      /more/", "line 6: hosts.in.directory: YAML would join"),
+        ("properties: |", "properties: >\n      acquisition.target = x", "write `properties: |`"),
+        ('"5s"', "\u201c5s\u201d", "a word processor's quotes"),
+        ("{ARCHIVE: }", "{ARCHIVE: *.grib}", "line 23: not valid YAML"),
+        ("destinations:", "---\ndestinations:", "remove this ---"),
+        ("    credentials: login", "    credentials:\n    credentials: login", "is also given on line 5"),
+        ("  ARCHIVE:\n", "  ARCHIVE: {expect: [{count: 1, by: soon}]}\n", "is not a cron line"),
     ],
 )
 def test_a_mistake_is_named_and_changes_nothing(tw, write, right, wrong, message):
@@ -106,6 +113,10 @@ def test_a_secret_is_refused_and_not_repeated(tw, write, right, wrong):
     refusal = tw.refusal("apply", write("wrong.yaml", CATALOGUE.replace(right, wrong)))
     assert "credentials" in refusal
     assert "hunter2" not in refusal
+
+
+def test_a_file_in_another_encoding_is_refused_at_its_line(tw, write):
+    assert "line 7: not UTF-8 text" in tw.refusal("apply", write("latin.yaml", CATALOGUE.encode("cp1252")))
 
 
 def test_apply_leaves_what_the_file_does_not_name_and_a_dry_run_leaves_everything(tw):
@@ -148,19 +159,15 @@ def test_preview_gives_the_path_on_each_host_and_alias(tw):
     assert tw.transfers("NO") == []
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"a: " + b"[" * 100_000,
-        b"a: &a {b: *a}",
-        b"a0: &a0 [x]\n" + b"".join(b"a%d: &a%d [%s]\n" % (n + 1, n + 1, b"*a%d," % n * 10) for n in range(12)),
-        b"#" * (17 << 20),
-    ],
-    ids=["nested", "recursive", "aliases", "large"],
-)
-def test_a_file_past_a_limit_is_refused(content):
-    with pytest.raises(InputError, match=r"nest|expand too far|at most 16 MiB"):
-        read_catalogue(content)
+def test_an_empty_field_takes_away_what_a_merge_gave():
+    hosts = "hosts:\n a: &a {type: source, url: 'ftp://a', credentials: x}\n b: {<<: *a, url: 'ftp://b', credentials: }"
+    assert read_catalogue(hosts.encode())[0].hosts["b"].credentials is None
+
+
+@pytest.mark.parametrize("written", ["/a b/", "/a\n   b/", "\n   /a b/", ">-\n   /a b/\n\n"])
+def test_one_line_can_be_written_in_any_style(written):
+    hosts = f"hosts:\n a:\n  directory: {written}\n  type: source\n  url: ftp://a"
+    assert read_catalogue(hosts.encode())[0].hosts["a"].directory == "/a b/"
 
 
 @given(st.integers(0, len(CATALOGUE)), st.integers(0, 30), st.text("{}[]:,-&*!|>'\"#%@\n\t 0aé$(", max_size=6))

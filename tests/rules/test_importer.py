@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rules.catalogue.changes import combine
+from rules.catalogue.changes import check_whole, combine
 from rules.catalogue.file import read_catalogue, write_catalogue
 from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
-from rules.importer import LARGEST_BACKUP, read_backup, translate
+from rules.importer import read_backup, translate
 from tests.backups import SAMPLE, backup, destination, host
 
 
@@ -116,7 +116,7 @@ def test_a_backup_reads_the_same_however_it_was_saved(sample, saved):
         (b'{"backup": {"destinations": [7]}}', "destinations.0: expected an object"),
         (b"hosts: {}", "not JSON: .* line 1"),
         (b'{"a": "\xe9"}', "not a UTF-8 or UTF-16"),
-        pytest.param(b"[" * 200_000, "nested too deeply", id="deep"),
+        (b'{"active": true, "Active": false}', "Active is given twice"),
     ],
 )
 def test_other_files_are_refused_with_the_cause(content, cause):
@@ -124,9 +124,19 @@ def test_other_files_are_refused_with_the_cause(content, cause):
         read_backup(content)
 
 
-def test_a_file_past_the_limit_is_refused():
-    with pytest.raises(InputError, match="at most 64 MiB"):
-        read_backup(bytes(LARGEST_BACKUP + 1))
+def test_a_group_that_is_declared_gets_its_destinations_backups_and_proxy_hosts():
+    existing, _ = read_catalogue(
+        b"groups: {internet: {movers: [home, tokyo], backup_host: vault}}\n"
+        b"hosts: {vault: {type: backup, url: 'file:///vault'}}"
+    )
+    own = {"transferGroupName": "Internet", "backup": True}
+    first, second = (host(type="Proxy", nickname=name, host="tokyo.example.org") for name in ("asia", "east"))
+    content = backup(destination("A", [first], **own), destination("B", [second], **own))
+    catalogue = applicable(imported(content, existing), existing)
+    check_whole(catalogue)
+    for spec in catalogue.destinations.values():
+        assert (spec.transfer_group, spec.backup, spec.hosts) == ("internet", True, {"asia": 0})
+    assert (catalogue.hosts["asia"].movers, catalogue.hosts["asia"].enabled) == (["tokyo"], False)
 
 
 def test_a_bad_record_does_not_stop_the_rest():

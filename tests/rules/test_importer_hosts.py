@@ -10,7 +10,7 @@ from rules.entries import Entry
 from rules.errors import FileError
 from rules.facts import HostFacts, TransferFacts
 from rules.importer import read_backup, translate
-from rules.listing.verdicts import Selected
+from rules.listing.selection import Selected
 from tests.backups import backup, destination, host, rsa_key
 
 NOW = 1803859200.0  # 2027-03-01

@@ -3,9 +3,10 @@ from pathlib import Path
 import pytest
 
 from rules.errors import InputError, ParseError
-from rules.properties import DestinationProperties, HostProperties, flatten_properties, parse_properties
+from rules.properties import DestinationProperties, HostProperties, parse_properties
 from rules.properties.reference import reference_page
 from rules.properties.registry import keys
+from rules.properties.written import assignments
 
 
 def host(written):
@@ -28,14 +29,14 @@ def host(written):
 def test_every_form_means_the_same(written):
     expected = host({"acquisition.priority": "5", "acquisition.standby": "yes"})
     assert (expected.acquisition.priority, expected.acquisition.standby) == (5, True)
-    assert host(written) == host(flatten_properties(written)) == expected
+    assert host(written) == expected
 
 
 def test_values_can_span_lines_and_hold_quotes():
     text = 'a.b = "\n  one "1" # x\n" \na.c = ""$target" == "x""\na.d =\n  (== a) b\n  (== c) d\na.e = x#y'
     with pytest.raises(ParseError, match="line 3"):  # the quote before the comment ends the value
-        flatten_properties(text)
-    assert flatten_properties(text.replace(" # x", " x")) == {
+        assignments(text)
+    assert {key: value for key, value, _ in assignments(text.replace(" # x", " x"))} == {
         "a.b": '\n  one "1" x\n',
         "a.c": '"$target" == "x"',
         "a.d": "(== a) b\n  (== c) d",

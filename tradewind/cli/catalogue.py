@@ -7,7 +7,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from rules.catalogue.file import LARGEST_FILE, read_catalogue, write_catalogue
+from rules.catalogue.document import LARGEST_FILE
+from rules.catalogue.file import read_catalogue, write_catalogue
 from rules.errors import InputError
 from rules.scheduling import make_request
 from rules.units import counted, parse_size

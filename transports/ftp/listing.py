@@ -49,7 +49,7 @@ _VMS_BLOCK = 512
 _NO_ENTRY = _pattern(
     rf"\s*|(?i:total) [\d.,]+\w?|[bc]{_MODE} .*|Directory \S+\]|(?:Grand t|T)otal of \d+ (?:file|director).*"
 )
-_FACTS = _pattern(r"(?P<facts>(?:[^ ;=]+=[^;]*;)*?|[^ ]+=[^ ]*) (?P<name>.+)")
+_FACTS = _pattern(r"(?P<facts>(?:[^ ;=]+=[^;]*;)*?|[^ =]+=[^ ]*) (?P<name>.+)")
 _TIMESTAMP = _pattern(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\.\d+)?")
 
 

@@ -1,4 +1,4 @@
-"""What becomes of a listed entry."""
+"""Whether a line of a listing specification takes an entry."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
