@@ -43,6 +43,8 @@ class Document:
             root = yaml.compose(content, yaml.CSafeLoader)
         except yaml.MarkedYAMLError as error:
             advice = next((f"; {text}" for clue, text in _ADVICE.items() if clue in (error.problem or "")), "")
+            if "\N{NO-BREAK SPACE}".encode() in content:
+                advice += "; the file also holds no-break spaces, which YAML doesn't take for blanks"
             raise _error(error.problem_mark, f"not valid YAML: {error.problem}{advice}") from None
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position) + 1

@@ -87,6 +87,7 @@ def test_a_file_means_the_same_however_it_was_saved(tw, write, saved):
         ("properties: |", "properties: >\n      acquisition.target = x", "write `properties: |`"),
         ('"5s"', "\u201c5s\u201d", "a word processor's quotes"),
         ("{ARCHIVE: }", "{ARCHIVE: *.grib}", "line 23: not valid YAML"),
+        ("type: acquisition", "type:\xa0acquisition", "no-break spaces"),
         ("destinations:", "---\ndestinations:", "remove this ---"),
         ("    credentials: login", "    credentials:\n    credentials: login", "is also given on line 5"),
         ("  ARCHIVE:\n", "  ARCHIVE: {expect: [{count: 1, by: soon}]}\n", "is not a cron line"),
