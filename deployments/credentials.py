@@ -1,5 +1,6 @@
 """Reading and saving credential blocks."""
 
+from collections.abc import Iterable
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ from pydantic import ValidationError
 
 from deployments import api
 from deployments.environment import point_at_server
+from rules.catalogue.hosts import HostSpec
 from rules.errors import InputError
 
 Kind = Literal["login", "aws", "gcp", "azure"]
@@ -40,9 +42,17 @@ def read_block(block_type: str, name: str) -> dict[str, Any] | None:
     return dict(response.json()["data"]) if response.is_success else None
 
 
-def saved_blocks() -> set[tuple[str, str]]:
-    """The type and name of each."""
-    return {(block["block_type"]["slug"], block["name"]) for block in api.every("/block_documents/filter", {})}
+def missing_blocks(hosts: Iterable[HostSpec]) -> list[str]:
+    """A warning for each block that the Hosts name and that isn't there."""
+    if not (needy := [host for host in hosts if host.credentials]):
+        return []
+    saved = {(block["block_type"]["slug"], block["name"]) for block in api.every("/block_documents/filter", {})}
+    lacking = (
+        host
+        for host in needy
+        if saved.isdisjoint((kind, host.credentials) for kind in block_types(host.address.scheme))
+    )
+    return list(dict.fromkeys(map(missing_block, lacking)))
 
 
 def save_block(kind: Kind, name: str, fields: dict[str, Any]) -> None:
@@ -61,3 +71,9 @@ def save_block(kind: Kind, name: str, fields: dict[str, Any]) -> None:
     except (ValueError, OSError):  # its words may quote the key
         raise InputError(f"the {kind} block does not accept these fields; is the key whole?") from None
     block.save(name, overwrite=True)
+
+
+def missing_block(host: HostSpec) -> str:
+    kind = KINDS.get(host.address.scheme)
+    command = f"tradewind credentials set {host.credentials}" + (f" --kind {kind} --from-json FILE" if kind else "")
+    return f"there is no {f'{kind} ' if kind else ''}credentials block {host.credentials}; save it with `{command}`"

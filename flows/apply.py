@@ -2,15 +2,19 @@
 
 from typing import Annotated, Any
 
-from prefect import State, flow, get_run_logger
+from prefect import State, flow, get_run_logger, runtime
 from pydantic import Field
 
+from deployments import api
 from flows import DryRun, Operator, actor, concluded
 from rules.catalogue.file import read_catalogue
+from rules.errors import InputError
 from rules.markdown import MOST_ROWS
 from rules.units import counted
 from tasks import actions
 from tasks.flow_run import owning, plain_errors
+
+WITHHELD = "(not kept, because a catalogue that is refused may hold a secret)"
 
 
 @flow(flow_run_name="apply a catalogue")
@@ -27,7 +31,12 @@ def apply(
 ) -> State[Any]:
     """Checks a catalogue, and makes the Hosts and Destinations that it names match it."""
     with owning("apply"):
-        written, notices = read_catalogue(catalogue.encode(errors="replace"))
+        try:
+            written, notices = read_catalogue(catalogue.encode(errors="replace"))
+        except InputError:
+            parameters = runtime.flow_run.parameters | {"catalogue": WITHHELD}
+            api.call("PATCH", f"/flow_runs/{runtime.flow_run.id}", {"parameters": parameters})
+            raise
         result = actions.apply(written, actor=actor(operator), prune=prune, dry_run=dry_run)
     result.warnings[:0] = notices
     if result.changes:

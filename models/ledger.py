@@ -131,6 +131,8 @@ def _url() -> sa.URL:
         url = url.set(drivername=driver[url.get_backend_name()])
     except (sa.exc.ArgumentError, ValueError, KeyError):
         raise InputError("TRADEWIND_DATABASE_URL: expected postgresql://user:password@server/database") from None
+    if "@" in (url.host or ""):  # the rest of the password would be shown as a server's name
+        raise InputError("TRADEWIND_DATABASE_URL: write an @ in the password as %40")
     if url.drivername == "sqlite" and not Path(url.database or "").is_absolute():
         raise InputError("TRADEWIND_DATABASE_URL: an SQLite path must be absolute, as in sqlite:////data/ledger.db")
     return url

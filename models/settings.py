@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
@@ -106,6 +107,12 @@ class Settings(BaseSettings):
     @property
     def api_url(self) -> str:
         return (self.external_api_url or self.embedded_api_url).rstrip("/")
+
+    @property
+    def ui_url(self) -> str:
+        """For showing, and so without any password."""
+        parts = urlsplit(self.prefect_ui_url or self.api_url.removesuffix("/api"))
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
 
     @property
     def api_auth(self) -> str | None:

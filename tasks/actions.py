@@ -37,7 +37,6 @@ from rules.limits import Pool
 from rules.properties.ssh import SshOptions
 from rules.statuses import State
 from tasks.agenda import wake_waiting
-from tasks.connections import missing_block
 from tasks.requests import request_discovery, sources_named
 
 
@@ -110,14 +109,7 @@ def edit(change: Edit, *, actor: Actor, dry_run: bool = False, stopped: Collecti
         result.warnings += sync().warnings
         wake_waiting(list(applied.edited))
         hosts = (applied.after.hosts.get(each.name) for each in applied.changes if each.kind == "Host")
-        if needy := [host for host in hosts if host and host.credentials]:
-            saved = credentials.saved_blocks()
-            lacking = [
-                h
-                for h in needy
-                if saved.isdisjoint((t, h.credentials) for t in credentials.block_types(h.address.scheme))
-            ]
-            result.warnings += dict.fromkeys(map(missing_block, lacking))
+        result.warnings += credentials.missing_blocks(filter(None, hosts))
     return result
 
 

@@ -7,18 +7,19 @@ from functools import partial
 from operator import methodcaller
 
 import transports
-from deployments.credentials import KINDS, LOGIN_TYPE, block_types, read_block
+from deployments.credentials import LOGIN_TYPE, block_types, missing_block, read_block
 from models import host_keys, litter, store
 from models.feeds import FeedHost
 from models.ledger import reading, writing
 from models.settings import settings
-from rules.catalogue.hosts import HostSpec
 from rules.errors import FileError, HostError, UnavailableError
 from tasks.budget import ServerBudget
 from transports.connection import Connection, Retries
 from transports.contract import Endpoint, Login, Transport
 
 Check = Callable[[], None]
+
+_OBJECT_FIELDS = ("_info", "_kwargs", "_parameters")  # how the names of such fields end, in every cloud's block
 
 _last_read: dict[tuple[str, str], Login] = {}  # lets a run reconnect and fail over while Prefect is away
 
@@ -78,15 +79,18 @@ def login_for(host: FeedHost) -> Login:
     if found is None:
         raise HostError(missing_block(host.spec))
     kind, fields = found
+    _check_fields(name, fields)
     secrets = {field: fields.get(field) or None for field in ("password", "private_key", "token")}
     login = _last_read[scheme, name] = Login(**secrets) if kind == LOGIN_TYPE else Login(cloud=fields)
     return login
 
 
-def missing_block(host: HostSpec) -> str:
-    kind = KINDS.get(host.address.scheme)
-    command = f"tradewind credentials set {host.credentials}" + (f" --kind {kind} --from-json FILE" if kind else "")
-    return f"there is no {f'{kind} ' if kind else ''}credentials block {host.credentials}; save it with `{command}`"
+def _check_fields(block: str, fields: Mapping[str, object]) -> None:
+    """The Prefect server stores whatever it is sent."""
+    for name, value in fields.items():
+        expected, words = (dict, "a JSON object") if name.endswith(_OBJECT_FIELDS) else (str, "text")
+        if value and not isinstance(value, expected):
+            raise HostError(f"{name} in the credentials block {block} must be {words}")
 
 
 def remove_litter(connection: Connection, paths: Mapping[int, str]) -> None:

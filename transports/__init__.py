@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 
 from transports.contract import Endpoint, Transport
+from transports.quoting import withhold_login
 
 # By name, so that a run imports only the libraries that its Hosts need.
 _TRANSPORTS = {
@@ -24,6 +25,7 @@ _TRANSPORTS = {
 def connect(endpoint: Endpoint) -> Transport:
     """Connect and log in, or raise `HostError`."""
     transport: type[Transport] = resolve_name(_TRANSPORTS[endpoint.scheme])
+    withhold_login(endpoint.login)
     return transport(endpoint)
 
 

@@ -17,7 +17,7 @@ def up() -> None:
     with running(say) as stopping:
         login = "; `tradewind env` shows its password" if config.api_auth else ""
         say(way_in())
-        say(f"Ready. The Prefect UI is at {config.api_url.removesuffix('/api')}{login}.")
+        say(f"Ready. The Prefect UI is at {config.ui_url}{login}.")
         stopping.wait()
         say("Stopping.")
 

@@ -109,7 +109,7 @@ def _show_the_way(say: Say, place: Path, *, once: bool) -> None:
     config = settings()
     variables = f"TRADEWIND_HOME={shlex.quote(str(config.home))} TRADEWIND_PREFECT_PORT={config.prefect_port}"
     variables += f" TRADEWIND_CONSOLE_PORT={config.console_port}"
-    ui = f"{config.api_url.removesuffix('/api')} (password {config.api_auth})"
+    ui = f"{config.ui_url} (password {config.api_auth})"
     say("")
     say(f"The files and the catalogue are in {place}. To look further:")
     say(f"  export {variables}")

@@ -11,6 +11,7 @@ from rules.errors import HostError
 from rules.properties.cloud import S3Options
 from transports.cloud.tokens import logging_in
 from transports.cloud.wire import Route
+from transports.quoting import withhold
 
 
 class Keys(NamedTuple):
@@ -107,6 +108,7 @@ def _from_botocore(
 
     def current() -> Keys:
         with logging_in("AWS"):
-            return Keys(*credentials.get_frozen_credentials()[:3])
+            key_id, secret, token = credentials.get_frozen_credentials()[:3]
+        return Keys(key_id, secret, token and withhold(token))
 
     return AwsLogin(current, region)

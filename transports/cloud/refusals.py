@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 from rules.errors import BusyError, FileError, HostError, MissingError
 from rules.names import printable
 from transports.cloud.wire import Reply
+from transports.quoting import concealed
 
 _BUSY = {"SlowDown", "RequestLimitExceeded", "ServerBusy", "rateLimitExceeded", "userRateLimitExceeded"}
 _NO_BUCKET = {"NoSuchBucket", "ContainerNotFound"}
@@ -71,7 +72,7 @@ class Refusal(NamedTuple):
     def error(self, doing: str, *, missing: type[MissingError | HostError] = HostError) -> FileError | HostError:
         """`missing` is what a 404 means: unless an object was asked for, it can only be the bucket."""
         said = " ".join(filter(None, [str(self.status), self.code, self.message.partition("\n")[0]]))
-        text = printable(f"can't {doing}: {self.server} answered {said[:300]}")
+        text = printable(f"can't {doing}: {self.server} answered {concealed(said)[:300]}")
         if self.status in (429, 503) or self.code in _BUSY:
             return BusyError(text, self.retry_after)
         if 300 <= self.status < 400:

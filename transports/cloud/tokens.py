@@ -10,6 +10,7 @@ from typing import Any
 from rules.errors import HostError
 from rules.names import printable
 from transports.cloud.wire import Route
+from transports.quoting import concealed, withhold
 
 Token = Callable[[], str]  # renews it when it nears its end
 
@@ -25,7 +26,7 @@ def logging_in(cloud: str) -> Iterator[None]:
     except HostError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())[:300] or type(error).__name__
+        cause = " ".join(concealed(str(error)).split())[:300] or type(error).__name__
         raise HostError(f"can't log in to {cloud}: {printable(cause)}") from None
 
 
@@ -50,7 +51,7 @@ def google_token(block: Mapping[str, Any], route: Route) -> Token:
         with lock, logging_in("Google Cloud"):
             if not credentials.valid:
                 credentials.refresh(request)
-            return str(credentials.token)
+            return withhold(str(credentials.token))
 
     return token
 
@@ -71,7 +72,7 @@ def azure_token(block: Mapping[str, Any], route: Route) -> Token:
 
     def token() -> str:
         with logging_in("Azure"):
-            return provide()
+            return withhold(provide())
 
     return token
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rules.errors import FileError, HostError
 from rules.names import printable
 from transports.ftp.sockets import Link, LostError, Sockets
+from transports.quoting import concealed
 
 _LONGEST_REPLY = 1 << 20
 _LONGEST_PATH = 2000  # bytes; servers hang up on a longer command, or read it as two
@@ -22,7 +23,7 @@ class Reply(NamedTuple):
     text: str  # all its lines, with their codes
 
     def __str__(self) -> str:
-        return printable(self.text.replace("\n", " ")[:300].strip())
+        return printable(concealed(self.text).replace("\n", " ")[:300].strip())
 
     @property
     def refused(self) -> bool:
@@ -87,7 +88,7 @@ class Control(ftplib.FTP):
         self._reply_size = 0
         text = self.getmultiline()
         if not re.match(r"[1-5][0-9][0-9]", text):
-            raise HostError(f"{self.sockets.server} did not answer in FTP: {printable(text[:80])}")
+            raise HostError(f"{self.sockets.server} did not answer in FTP: {printable(concealed(text)[:80])}")
         reply = Reply(int(text[:3]), text)
         if reply.code >= 200:
             self._unanswered -= 1

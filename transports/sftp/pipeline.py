@@ -13,6 +13,7 @@ import paramiko
 
 from rules.errors import HostError
 from rules.names import printable
+from transports.quoting import concealed
 from transports.sftp import wire
 from transports.sftp.wire import Attributes, Fields, Packet, Status
 from transports.ssh.internals import window
@@ -31,7 +32,7 @@ class RefusedError(Exception):
 
     def __init__(self, code: int, message: str) -> None:
         known = Status(code).name.lower().replace("_", " ") if code in list(Status) else f"status {code}"
-        super().__init__(printable(message.strip()[:200]) or known)
+        super().__init__(printable(concealed(message).strip()[:200]) or known)
         self.code = code
 
     @property

@@ -15,6 +15,7 @@ from rules.errors import HostError
 from rules.names import printable
 from rules.properties.ssh import SshOptions
 from transports.contract import Endpoint
+from transports.quoting import concealed
 from transports.ssh.internals import Wire, receive_by_packet, window
 from transports.ssh.login import Account
 
@@ -208,4 +209,4 @@ def _cause(error: BaseException) -> str:
         return "no SSH greeting came; it may be overloaded, or not an SSH server"
     if isinstance(error, EOFError | paramiko.AuthenticationException):
         return "the server closed the connection"
-    return printable(str(error))
+    return printable(concealed(str(error)))

@@ -16,6 +16,7 @@ import paramiko
 from rules.errors import HostError
 from rules.names import printable
 from transports.posix import raw_path
+from transports.quoting import concealed
 from transports.ssh.session import SSH_ERRORS, SshSession
 
 _PROGRAM = files(__package__).joinpath("remote.sh").read_bytes()
@@ -31,7 +32,7 @@ class Reply(NamedTuple):
     @property
     def cause(self) -> str:
         """The end of the complaint. Each program words the start differently, and repeats the name there."""
-        return printable(self.text.strip().rpartition(": ")[2][-200:]) or "the command failed"
+        return printable(concealed(self.text).strip().rpartition(": ")[2][-200:]) or "the command failed"
 
     @property
     def missing(self) -> bool:
@@ -60,7 +61,7 @@ class Shell:
             self.reply(lambda data: _keep(banner, data))
         except HostError as error:
             said = banner + self._unread
-            cause = printable(" ".join(said.decode(errors="replace").split())[-200:]) or error
+            cause = printable(" ".join(concealed(said.decode(errors="replace")).split())[-200:]) or error
             raise HostError(f"{session.server} accepted the login, but its shell did not start: {cause}") from error
 
     def call(self, function: str, *arguments: str | int) -> Reply:

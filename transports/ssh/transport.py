@@ -9,6 +9,7 @@ from rules.names import printable
 from rules.properties.ssh import SshOptions
 from transports.contract import Endpoint, Transport, Upload, Verified
 from transports.posix import Chmod, cant
+from transports.quoting import concealed
 from transports.ssh.session import SshSession
 from transports.ssh.shell import Shell
 
@@ -93,7 +94,7 @@ class SshTransport(Transport):
         reply = self._shell.call("run", command_script(command), *command_values(path))
         output, _, status = reply.text.rstrip().rpartition("\n")
         if status != str(self._options.command_status):
-            said = f": {printable(' '.join(output.split()))}" if output.strip() else ""
+            said = f": {printable(' '.join(concealed(output).split()))}" if output.strip() else ""
             raise FileError(
                 f"{printable(path)} is in place, but execCmd ended with status {printable(status)},"
                 f" not {self._options.command_status}{said}"
