@@ -34,8 +34,10 @@ def record(actor: Actor, entries: Iterable[Entry]) -> None:
                 "after": each.after,
             }
             for each in entries
+            if each.destination in ids  # it may have been deleted since
         ]
-        db.execute(change_log.insert(), rows)
+        if rows:
+            db.execute(change_log.insert(), rows)
 
 
 def read(db: Connection, feed: Feed, limit: int | None = None) -> list[dict[str, Any]]:

@@ -130,13 +130,13 @@ class Reschedule(Edit):
 
     def __init__(self, actor: str, at: float) -> None:
         super().__init__(actor)
-        self._at = at
+        self.at = at
 
     def verdict(self, feed: Feed) -> Value:
         return _unless_over((STATUS.in_(RUNNING), Skip.RUNNING))
 
     def apply(self, db: Connection, feed: Feed, verdicts: Verdicts) -> None:
-        at, now = self._at, time.time()
+        at, now = self.at, time.time()
         expires = LIFETIME + max(at, now)
         resting = transfers.c.purge_at.is_not(None)
         self._amend(

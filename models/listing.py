@@ -1,5 +1,6 @@
 """A Destination's transfers as operators read them. Each record is what `--json` prints."""
 
+import time
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, cast
@@ -11,22 +12,21 @@ from models.feeds import Feed, load_feeds
 from models.ledger import batches, reading
 from models.moves import Where
 from models.portable import Value, among, by_code_point
+from models.reports import Record
 from models.search import OF_FILE, OF_TRANSFER, Search
 from models.tables import files, history, hosts, transfers
 from rules.columns import COLUMNS, Order, cell
 from rules.errors import InputError
 from rules.metadata import timeline_label
-from rules.search import KEYS, LARGEST_NUMBER, Kind, Query
+from rules.search import KEYS, LARGEST_NUMBER, Kind, Query, parse_moment
 from rules.units import format_time
-
-Record = dict[str, Any]
 
 NEWEST_FIRST = (Order("id", descending=True),)
 RECENT = 20_000  # transfers, of all Destinations, among which a page of the newest is looked for first
 
 _TIMES = [name for name in COLUMNS if KEYS.get(name) is Kind.TIME]
 _FROM_METADATA = {"label": timeline_label, "metadata": cell}
-_JOINED = transfers.join(files).outerjoin(hosts, hosts.c.id == transfers.c.host_id)
+WITH_FILE_AND_HOST = transfers.join(files).outerjoin(hosts, hosts.c.id == transfers.c.host_id)
 
 
 class Listing:
@@ -100,6 +100,16 @@ class Listing:
         return [row[0] for row in rows]
 
 
+def window(since: str, until: str | None) -> tuple[float, float | None]:
+    """For a timeline. Each end is a time, or how long ago."""
+    now = time.time()
+    start = parse_moment(since, now, unsigned="-")
+    end = parse_moment(until, now, unsigned="-") if until else None
+    if end is not None and end < start:
+        raise InputError("until is before since, which is 24h ago unless given")
+    return start, end
+
+
 def stream(feed: Feed, ids: Sequence[int]) -> Iterator[Record]:
     """The records of any number of transfers. A slow reader holds no connection."""
     for batch in batches(ids):
@@ -112,7 +122,7 @@ def _records(db: Connection, feed: Feed, ids: Sequence[int]) -> list[Record]:
     """In the order given, without those that have been deleted since."""
     search = Search(db, feed)
     values = OF_TRANSFER | OF_FILE | {"host": hosts.c.name, "error": search.error, "label": sa.null()}
-    query = sa.select(*(values[name].label(name) for name in COLUMNS)).select_from(_JOINED)
+    query = sa.select(*(values[name].label(name) for name in COLUMNS)).select_from(WITH_FILE_AND_HOST)
     found = {}
     for row in db.execute(query.where(among(transfers.c.id, ids))):
         record = found[row.id] = dict(zip(COLUMNS, row, strict=True))

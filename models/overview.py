@@ -1,22 +1,21 @@
 """Readings of the ledger that only pages need: a Host across Destinations, and a timeline in bulk."""
 
 from functools import cache
-from typing import Any, cast
+from typing import cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models import probes
 from models.feeds import Feed, FeedHost, all_hosts
-from models.listing import Listing
+from models.listing import WITH_FILE_AND_HOST, Listing
 from models.portable import among
+from models.reports import Record
 from models.search import OF_FILE, OF_TRANSFER, Search
-from models.tables import Transfer, associations, destinations, files, hosts, synced, transfers
+from models.tables import Transfer, associations, destinations, hosts, synced, transfers
 from rules.columns import TIMELINE
 from rules.metadata import timeline_label
 from rules.statuses import Status
-
-Record = dict[str, Any]
 
 MOST_PROBES = 500
 _USES = sa.select(destinations.c.name, *associations.c["host_id", "priority", "error", "down_since"]).join(associations)
@@ -85,7 +84,7 @@ def timeline(db: Connection, feed: Feed, text: str, since: float, until: float |
     total = len(ids) if len(ids) < most else Listing(db, feed, where).count()
     values = OF_TRANSFER | OF_FILE | {"host": hosts.c.name, "label": OF_FILE["metadata"]}
     query = sa.select(*(values[name].label(name) for name in TIMELINE)).where(among(transfers.c.id, ids))
-    query = query.select_from(transfers.join(files).outerjoin(hosts, hosts.c.id == transfers.c.host_id))
+    query = query.select_from(WITH_FILE_AND_HOST)
     label, place = cache(lambda stored: timeline_label(search.metadata(stored))), TIMELINE.index("label")
     rows = [(*row[:place], label(row[place]), *row[place + 1 :]) for row in map(tuple, db.execute(query).all())]
     return {"columns": TIMELINE, "rows": rows, "total": total}

@@ -10,18 +10,18 @@ from sqlalchemy import Connection
 
 from models import alarms, slots
 from models.feeds import Feed, FeedHost, destination_row, lines
-from models.ledger import batches
 from models.portable import among
 from models.tables import Association, Destination, associations, destinations, transfers
 from rules.errors import InputError
 from rules.failover import Selection
 from rules.limits import host_tag, line_tag, upper_bound
-from rules.statuses import FINISHED, QUEUED, Status
+from rules.statuses import FINISHED, Status
 from rules.units import counted, format_time
 
 Record = dict[str, Any]
 
-ABOUT_TO_RETRY = 5.0  # seconds: a file that is tried again within this long counts as due
+SUMMARY_HEADINGS = ("Destination", "Type", "Status", "Queued", "Last transfer", "Problem")
+HOST_HEADINGS = ("Host", "Type", "Priority", "URL", "Limit", "Activity")
 NOT_DONE = tuple(status for status in Status if status is not Status.DONE)
 
 _STANDING = sa.select(*destinations.c["id", "state", "state_reason", "full_since", "stored", "last_transfer_at"])
@@ -139,14 +139,27 @@ def detail(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Status
     }
 
 
-def limit_text(host: Record) -> str:
+def summary_row(summary: Record) -> list[object]:
+    """Under `SUMMARY_HEADINGS`."""
+    return [
+        *(summary[key] for key in ("name", "type", "status", "queued", "last_transfer")),
+        "".join(summary["problems"][:1]),
+    ]
+
+
+def host_row(host: Record) -> list[object]:
+    """One of `detail`'s Hosts, under `HOST_HEADINGS`."""
+    return [*(host[key] for key in ("name", "type", "priority", "url")), _limit_text(host), _activity_text(host)]
+
+
+def _limit_text(host: Record) -> str:
     bound = "none" if host["upper_bound"] is None else str(host["upper_bound"])
     return (
         f"{bound} (of {host['max_connections']} shared)" if host["shared"] and host["max_connections"] >= 0 else bound
     )
 
 
-def activity_text(host: Record) -> str:
+def _activity_text(host: Record) -> str:
     last = host["last_discovery"]
     parts = {
         "disabled": not host["enabled"],
@@ -158,47 +171,3 @@ def activity_text(host: Record) -> str:
         f"listed {last['listed']:,} and queued {last['queued']:,} at {last['at']}" if last else "": last,
     }
     return ", ".join(text for text, shown in parts.items() if shown)
-
-
-def outstanding(db: Connection, feed: Feed) -> list[str]:
-    """What is requested, being discovered, settling, retrieved, due or running; empty when nothing is.
-
-    Work moves from each of these to the next, so they are read in that order and none slips between.
-    """
-    found = [
-        f"discovery on {feed.hosts[id].name}"
-        for id, line in lines(db, feed.id).items()
-        if id in feed.sources and (line.discovery_requested_at or line.discovery_run_id)
-    ]
-    horizon = sa.case((transfers.c.status == Status.RETR, time.time() + ABOUT_TO_RETRY), else_=time.time())
-    due = transfers.c.waits_until.is_(None) | (transfers.c.waits_until <= horizon)
-    stages: dict[str, tuple[Status, ...]] = {
-        "to retrieve": (Status.SCHE, Status.FETC),
-        "to deliver": (*QUEUED, Status.EXEC),
-    }
-    if feed.opens_at():
-        stages["to deliver"] = (Status.EXEC,)
-    for stage, statuses in stages.items():
-        query = sa.select(sa.func.count()).where(
-            transfers.c.destination_id == feed.id, transfers.c.status.in_(statuses)
-        )
-        if count := db.scalar(query.where(due)):
-            found.append(f"{counted(count, 'file')} {stage}")
-    return found
-
-
-def unfinished(db: Connection, ids: Sequence[int]) -> list[int]:
-    """Those of the transfers that are on their way: neither finished nor resting."""
-    moving = transfers.c.status.not_in([*FINISHED, Status.HOLD])
-    return [
-        id
-        for batch in batches(ids)
-        for id in db.scalars(sa.select(transfers.c.id).where(transfers.c.id.in_(batch), moving))
-    ]
-
-
-def undelivered(db: Connection, ids: Sequence[int]) -> list[str]:
-    """Why, for each of the transfers that is not DONE."""
-    query = sa.select(*transfers.c["target", "status", "error"]).where(transfers.c.status != Status.DONE)
-    rows = (row for batch in batches(ids) for row in db.execute(query.where(transfers.c.id.in_(batch))))
-    return [f"{row.target} is {row.status}" + (f": {row.error}" if row.error else "") for row in rows]

@@ -1,19 +1,22 @@
-"""Where a queue and its files stand, for `why`."""
+"""Where a queue and its files stand, for `why` and `wait`."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.feeds import Feed
+from models.feeds import Feed, lines
+from models.ledger import batches
 from models.moves import Where
 from models.tables import Transfer, associations, destinations, files, transfers
-from rules.statuses import QUEUED, Status
-from rules.units import DAY, MINUTE
+from rules.statuses import FINISHED, QUEUED, Status
+from rules.units import DAY, MINUTE, counted
 
 RECENT = 10 * MINUTE
 SAMPLE = 5000  # the latest deliveries, from which the rate is taken
+ABOUT_TO_RETRY = 5.0  # seconds: a file that is tried again within this long counts as due
 
 
 class Group(NamedTuple):
@@ -98,3 +101,47 @@ def ahead_of(db: Connection, feed: Feed, transfer: Transfer) -> Group:
     sooner = place > its if feed.spec.options.scheduler.order == "newest" else place < its
     before = (transfers.c.priority < transfer.priority) | ((transfers.c.priority == transfer.priority) & sooner)
     return _group(db, feed, transfers.c.status.in_(QUEUED) & transfers.c.waits_until.is_(None) & before)
+
+
+def outstanding(db: Connection, feed: Feed) -> list[str]:
+    """What is requested, being discovered, settling, retrieved, due or running; empty when nothing is.
+
+    Work moves from each of these to the next, so they are read in that order and none slips between.
+    """
+    found = [
+        f"discovery on {feed.hosts[id].name}"
+        for id, line in lines(db, feed.id).items()
+        if id in feed.sources and (line.discovery_requested_at or line.discovery_run_id)
+    ]
+    horizon = sa.case((transfers.c.status == Status.RETR, time.time() + ABOUT_TO_RETRY), else_=time.time())
+    due = transfers.c.waits_until.is_(None) | (transfers.c.waits_until <= horizon)
+    stages: dict[str, tuple[Status, ...]] = {
+        "to retrieve": (Status.SCHE, Status.FETC),
+        "to deliver": (*QUEUED, Status.EXEC),
+    }
+    if feed.opens_at():
+        stages["to deliver"] = (Status.EXEC,)
+    for stage, statuses in stages.items():
+        query = sa.select(sa.func.count()).where(
+            transfers.c.destination_id == feed.id, transfers.c.status.in_(statuses)
+        )
+        if count := db.scalar(query.where(due)):
+            found.append(f"{counted(count, 'file')} {stage}")
+    return found
+
+
+def unfinished(db: Connection, ids: Sequence[int]) -> list[int]:
+    """Those of the transfers that are on their way: neither finished nor resting."""
+    moving = transfers.c.status.not_in([*FINISHED, Status.HOLD])
+    return [
+        id
+        for batch in batches(ids)
+        for id in db.scalars(sa.select(transfers.c.id).where(transfers.c.id.in_(batch), moving))
+    ]
+
+
+def undelivered(db: Connection, ids: Sequence[int]) -> list[str]:
+    """Why, for each of the transfers that is not DONE."""
+    query = sa.select(*transfers.c["target", "status", "error"]).where(transfers.c.status != Status.DONE)
+    rows = (row for batch in batches(ids) for row in db.execute(query.where(transfers.c.id.in_(batch))))
+    return [f"{row.target} is {row.status}" + (f": {row.error}" if row.error else "") for row in rows]

@@ -38,12 +38,8 @@ def publish_list(feeds: Sequence[Feed]) -> None:
     """Those with a problem come first, so that the cap on rows never hides one."""
     with reading() as db:
         records = sorted(reports.summaries(db, feeds, UNDELIVERED), key=lambda record: not record["problems"])
-    rows = (
-        [r["name"], r["type"], r["status"], r["queued"], r["last_transfer"], "; ".join(r["problems"][:1])]
-        for r in records
-    )
-    headings = ["Destination", "Type", "Status", "Queued", "Last transfer", "Problem"]
-    _publish("destinations", "Every Destination", markdown.table(headings, rows, len(records)))
+    table = markdown.table(reports.SUMMARY_HEADINGS, map(reports.summary_row, records), len(records))
+    _publish("destinations", "Every Destination", table)
 
 
 def publish_destination(
@@ -55,10 +51,6 @@ def publish_destination(
         changes = change_log.read(db, feed, 10)
         listing = Listing.matching(db, feed, parse_query(query or f"status={','.join(UNDELIVERED)}"))
         shown, total = listing.page(limit=markdown.MOST_ROWS), listing.count()
-    hosts = (
-        [h["name"], h["type"], h["priority"], h["url"], reports.limit_text(h), reports.activity_text(h)]
-        for h in detail["hosts"]
-    )
     columns = ["id", "target", "status", "host", "size", "priority", "tries", "scheduled", "error"]
     _publish(
         f"{key}-{slug(feed.name)}",
@@ -66,7 +58,7 @@ def publish_destination(
         f"# {markdown.text(feed.name)} is {detail['status']}",
         markdown.bullets(str(finding) for finding in findings or why.about_queue(feed)),
         "## Hosts",
-        markdown.table(["Host", "Type", "Priority", "URL", "Limit", "Activity"], hosts),
+        markdown.table(reports.HOST_HEADINGS, map(reports.host_row, detail["hosts"])),
         "## Transfers",
         markdown.table(["Status", "Files"], sorted(detail["transfers"].items())),
         f"## Matching {markdown.text(query)}" if query else "## Not yet delivered",

@@ -4,11 +4,13 @@ Each works through the transfers that matched when it began, a batch to a transa
 `actor` names who asked, for the history. A dry run gives the same counts and changes nothing.
 """
 
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Literal
 
 import sqlalchemy as sa
 
@@ -17,7 +19,7 @@ from models.edits import Edit, Skip, targets_of, these
 from models.events import NAMED_FILES, give
 from models.feeds import Feed, current, destination_row, find_feed, update_destination
 from models.ledger import BATCH, batches, reading, writing
-from models.moves import forget
+from models.moves import Where, forget
 from models.requeuing import Requeue
 from models.search import Search
 from models.tables import transfers
@@ -33,38 +35,54 @@ from tasks.agenda import wake_waiting
 EDITS = 2500  # transfers to a transaction
 INTERRUPTED_WITHIN = 30.0  # seconds that `clean` waits for lanes to let go
 
+Action = Literal["requeue", "cancel", "prioritize", "reschedule", "extend"]
 Progress = Callable[[int, int], object]  # is given how many transfers have been seen to, and of how many
 
 
-@dataclass
-class Changed(Result):
-    """`matched` is `changed` plus all that are `skipped`."""
+_PAST = {
+    "requeue": "Requeued",
+    "cancel": "Cancelled",
+    "prioritize": "Prioritized",
+    "reschedule": "Rescheduled",
+    "extend": "Extended",
+    "delete": "Deleted",
+}
 
-    matched: int = 0
+
+@dataclass
+class Tally:
     changed: int = 0
-    skipped: Counter[str] = field(default_factory=Counter)  # by reason
-    targets: list[str] = field(default_factory=list)  # of the first few that were changed
-    dry_run: bool = False
-    scheduled_at: float | None = None  # the time that `reschedule` understood
+    targets: list[str] = field(default_factory=list)  # of the first few
 
     def add(self, ids: Sequence[int], sample: list[str]) -> None:
         self.changed += len(ids)
         self.targets += sample[: NAMED_FILES - len(self.targets)]
 
+
+@dataclass(kw_only=True)
+class Changed(Result, Tally):
+    """`matched` is `changed` plus all that are `skipped`."""
+
+    verb: Action | Literal["delete"]
+    matched: int
+    skipped: Counter[str] = field(default_factory=Counter)  # by reason
+    dry_run: bool = False
+    scheduled_at: float | None = None  # the time that `reschedule` understood
+
     @property
     def in_vain(self) -> bool:
         return bool(self.matched) and not self.changed and not self.dry_run
 
-    def raise_if_in_vain(self, verb: str) -> None:
+    def raise_if_in_vain(self) -> None:
         if self.in_vain:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.most_common())
-            raise TradewindError(f"can't {verb} any of the transfers that match: {reasons}")
+            raise TradewindError(f"can't {self.verb} any of the transfers that match: {reasons}")
 
-    def summary(self, verb: str, past: str) -> Iterator[str]:
+    def summary(self) -> Iterator[str]:
         if not self.matched:
             yield "No transfer matches."
             return
-        did = f"Would {verb}" if self.dry_run else past
+        did = f"Would {self.verb}" if self.dry_run else _PAST[self.verb]
         when = "" if self.scheduled_at is None else f" for {format_time(self.scheduled_at)}"
         yield f"{did} {self.changed:,} of {counted(self.matched, 'transfer')}{when}."
         more = self.changed - len(self.targets)
@@ -76,66 +94,61 @@ def _unseen(done: int, total: int) -> None:
     pass
 
 
-def requeue(
+def change(
+    action: Action,
     destination: str,
     query: str | Query,
+    value: str = "",
     *,
     actor: str,
     force: bool = False,
     dry_run: bool = False,
     progress: Progress = _unseen,
 ) -> Changed:
-    """Send finished transfers again, and release standby ones. `force` sends a superseded version too."""
-    ended = f"superseded by a version that {actor} requeued"
-    result, superseded = _edit(destination, query, Requeue(actor, force=force), dry_run, progress, ended)
-    if superseded.changed:
-        versions = counted(superseded.changed, "undelivered version")
-        result.warnings.append(f"this supersedes {versions} of the same targets: {', '.join(superseded.targets)}")
+    """`value` is the priority, the time or the duration, as an operator writes it.
+
+    `force` requeues a superseded version too. Rescheduling is the one action that moves an embargo.
+    """
+    edit = _edit_for(action, value.strip(), actor, force=force)
+    query = _definite(query)
+    with reading() as db:
+        feed = find_feed(db, destination)
+        search = Search(db, feed)
+        where = search.where(query)
+        ids = sorted(db.scalars(sa.select(transfers.c.id).where(search.mine, where)))
+        edit.survey(db, search.mine & where)
+    result = Changed(verb=action, matched=len(ids), dry_run=dry_run)
+    result.scheduled_at = edit.at if isinstance(edit, edits.Reschedule) else None
+    why_ended = f"superseded by a version that {actor} requeued" if action == "requeue" else f"cancelled by {actor}"
+    with _reporting(feed, result, why_ended, actor) as ended:
+        for batch in _in_turns(ids, EDITS, progress, pause=not dry_run):
+            _change_batch(feed, edit, batch, where, result, ended)
+    if action == "requeue" and ended.changed:
+        versions = counted(ended.changed, "undelivered version")
+        result.warnings.append(f"this supersedes {versions} of the same targets: {', '.join(ended.targets)}")
     return result
 
 
-def cancel(
-    destination: str, query: str | Query, *, actor: str, dry_run: bool = False, progress: Progress = _unseen
-) -> Changed:
-    """End transfers as STOP, unless they are delivered or running."""
-    return _edit(destination, query, edits.Cancel(actor), dry_run, progress, f"cancelled by {actor}")[0]
-
-
-def prioritize(
-    destination: str,
-    priority: int,
-    query: str | Query,
-    *,
-    actor: str,
-    dry_run: bool = False,
-    progress: Progress = _unseen,
-) -> Changed:
-    return _edit(destination, query, edits.Prioritize(actor, check_priority(priority)), dry_run, progress)[0]
-
-
-def reschedule(
-    destination: str, when: str, query: str | Query, *, actor: str, dry_run: bool = False, progress: Progress = _unseen
-) -> Changed:
-    """`when` is a time, `now`, or a duration from now. This is the one action that moves an embargo."""
-    at = parse_moment(when, time.time(), unsigned="+")
-    result = _edit(destination, query, edits.Reschedule(actor, at), dry_run, progress)[0]
-    result.scheduled_at = at
-    return result
-
-
-def extend(
-    destination: str,
-    duration: str,
-    query: str | Query,
-    *,
-    actor: str,
-    dry_run: bool = False,
-    progress: Progress = _unseen,
-) -> Changed:
-    """Add a duration to lifetimes, and to the time for which finished files are kept."""
-    if not (seconds := parse_period(duration)):
-        raise InputError("extend by more than 0, such as 6h")
-    return _edit(destination, query, edits.Extend(actor, seconds), dry_run, progress)[0]
+def _edit_for(action: Action, value: str, actor: str, *, force: bool) -> Edit:
+    if bool(value) == (action in ("requeue", "cancel")):
+        raise InputError(f"{action} takes no value" if value else f"{action} needs a value")
+    if force and action != "requeue":
+        raise InputError("only requeue can be forced")
+    match action:
+        case "requeue":
+            return Requeue(actor, force=force)
+        case "cancel":
+            return edits.Cancel(actor)
+        case "prioritize":
+            if not re.fullmatch(r"-?[0-9]{1,9}", value):
+                raise InputError("a priority is a number from 0 to 99")
+            return edits.Prioritize(actor, check_priority(int(value)))
+        case "reschedule":
+            return edits.Reschedule(actor, parse_moment(value, time.time(), unsigned="+"))
+        case "extend":
+            if not (seconds := parse_period(value)):
+                raise InputError("extend by more than 0, such as 6h")
+            return edits.Extend(actor, seconds)
 
 
 def _definite(query: str | Query) -> Query:
@@ -148,36 +161,24 @@ def _definite(query: str | Query) -> Query:
     return query
 
 
-def _edit(
-    destination: str, query: str | Query, edit: Edit, dry_run: bool, progress: Progress, why_ended: str = ""
-) -> tuple[Changed, Changed]:
-    """Returns the result, and the transfers that it stopped short of delivery."""
-    query = _definite(query)
-    with reading() as db:
-        feed = find_feed(db, destination)
-        search = Search(db, feed)
-        where = search.where(query)
-        ids = sorted(db.scalars(sa.select(transfers.c.id).where(search.mine, where)))
-        edit.survey(db, search.mine & where)
-    result, skips = Changed(matched=len(ids), dry_run=dry_run), set(Skip)
-    with _reporting(feed, result, why_ended, edit.actor) as ended:
-        for batch in _in_turns(ids, EDITS, progress, pause=not dry_run):
-            with reading() if dry_run else writing() as db:
-                feed = current(db, feed, destination_row(db, feed.id, lock=not dry_run))
-                if not dry_run:
-                    edit.lock(db, batch)
-                verdicts = {verdict: its for verdict, its in edit.judge(db, feed, batch, where).items() if its}
-                chosen = {verdict: its for verdict, its in verdicts.items() if verdict not in skips}
-                changing = sorted(id for its in chosen.values() for id in its)
-                ending = edit.ending(db, chosen) if chosen else []
-                samples = targets_of(db, changing), targets_of(db, ending)
-                if chosen and not dry_run:
-                    edit.apply(db, feed, chosen)
-            result.add(changing, samples[0])
-            ended.add(ending, samples[1])
-            result.skipped += Counter({verdict: len(its) for verdict, its in verdicts.items() if verdict in skips})
-            result.skipped += Counter({Skip.CHANGED.value: len(batch) - sum(map(len, verdicts.values()))})
-    return result, ended
+def _change_batch(feed: Feed, edit: Edit, ids: list[int], where: Where, result: Changed, ended: Tally) -> None:
+    """Counts into `result` and `ended` only once it has committed."""
+    dry_run, skips = result.dry_run, set(Skip)
+    with reading() if dry_run else writing() as db:
+        feed = current(db, feed, destination_row(db, feed.id, lock=not dry_run))
+        if not dry_run:
+            edit.lock(db, ids)
+        verdicts = {verdict: its for verdict, its in edit.judge(db, feed, ids, where).items() if its}
+        chosen = {verdict: its for verdict, its in verdicts.items() if verdict not in skips}
+        changing = sorted(id for its in chosen.values() for id in its)
+        ending = edit.ending(db, chosen) if chosen else []
+        samples = targets_of(db, changing), targets_of(db, ending)
+        if chosen and not dry_run:
+            edit.apply(db, feed, chosen)
+    result.add(changing, samples[0])
+    ended.add(ending, samples[1])
+    result.skipped += Counter({verdict: len(its) for verdict, its in verdicts.items() if verdict in skips})
+    result.skipped += Counter({Skip.CHANGED.value: len(ids) - sum(map(len, verdicts.values()))})
 
 
 def clean(
@@ -199,8 +200,8 @@ def clean(
         order = transfers.c.status.in_(FINISHED), *transfers.c["priority", "scheduled_at", "id"]
         ids = list(db.scalars(mine.order_by(*order)))
         if dry_run:
-            return Changed(matched=len(ids), changed=len(ids), targets=targets_of(db, ids), dry_run=True)
-    result = Changed(matched=len(ids))
+            return Changed(verb="delete", matched=len(ids), changed=len(ids), targets=targets_of(db, ids), dry_run=True)
+    result = Changed(verb="delete", matched=len(ids))
     with _reporting(feed, result, f"deleted undelivered by {actor}", actor) as ended:
         running: list[int] = []
         for batch in _in_turns(ids, BATCH, progress, pause=True):
@@ -215,7 +216,7 @@ def clean(
     return result
 
 
-def _delete(feed: Feed, ids: list[int], result: Changed, ended: Changed) -> list[int]:
+def _delete(feed: Feed, ids: list[int], result: Changed, ended: Tally) -> list[int]:
     """Returns those that are running, which it interrupts instead."""
     with writing() as db:
         destination_row(db, feed.id, lock=True)
@@ -245,9 +246,9 @@ def _in_turns(ids: list[int], size: int, progress: Progress, *, pause: bool) -> 
 
 
 @contextmanager
-def _reporting(feed: Feed, result: Changed, why_ended: str, actor: str) -> Iterator[Changed]:
+def _reporting(feed: Feed, result: Changed, why_ended: str, actor: str) -> Iterator[Tally]:
     """Yields a tally of transfers ended undelivered. They make one event, even if the action is cut short."""
-    ended = Changed()
+    ended = Tally()
     try:
         yield ended
     finally:

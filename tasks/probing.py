@@ -4,7 +4,7 @@ import io
 import secrets
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from models import probes
 from models.feeds import FeedHost, all_hosts
@@ -28,6 +28,9 @@ class Probe:
     round_trip: float | None = None  # seconds for the server to say that a file doesn't exist
     can: dict[str, bool] = field(default_factory=dict)  # write, rename, overwrite, verify, delete
     suggestions: list[str] = field(default_factory=list)
+
+    def record(self) -> dict[str, object]:
+        return {"ok": self.error is None} | asdict(self)
 
     def __str__(self) -> str:
         if self.error:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from models import reports
+from models import reports, standing
 from models.feeds import current, destination_row
 from models.ledger import reading
 from rules.errors import TradewindError
@@ -22,7 +22,7 @@ def for_destination(destination: str, timeout: float, show: Show) -> list[str]:
         with reading() as db:
             row = destination_row(db, feed.id)
             feed = current(db, feed, row)
-            if not (left := reports.outstanding(db, feed)):
+            if not (left := standing.outstanding(db, feed)):
                 return reports.problems(db, feed)
             if started >= deadline:
                 causes = reports.problems(db, feed)
@@ -42,8 +42,8 @@ def for_transfers(ids: Sequence[int], show: Show) -> list[str]:
     while True:
         started = time.monotonic()
         with reading() as db:
-            if not (left := reports.unfinished(db, left)):
-                return reports.undelivered(db, ids)
+            if not (left := standing.unfinished(db, left)):
+                return standing.undelivered(db, ids)
         show(f"{counted(len(left), 'file')} to deliver")
         _pause(started)
 

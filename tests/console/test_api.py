@@ -1,5 +1,6 @@
 """Logins, permissions, the API and the metrics."""
 
+import json
 import re
 
 import pytest
@@ -90,6 +91,28 @@ def test_a_client_reads_acts_and_restores_a_backup_under_its_own_name(tw, write)
     person = tw.console.client("ann")
     for path in ("/", "/hosts", "/hosts/out", "/api", "/account", "/destinations/D", "/destinations/E/aliases"):
         assert person.get(path).status_code == 200
+
+
+def test_a_body_that_is_too_large_or_too_intricate_is_refused_before_it_is_parsed(offline):
+    robot, cancel = ("robot", add(offline, "robot", "--client", "--role", "operator")), "/transfers/cancel"
+    offline.apply({}, {"D": {}})
+    with serving() as console:
+
+        def answer(content, path=cancel, auth=robot):
+            url, headers = f"/api/v1/destinations/D{path}", {"Content-Type": "application/json"}
+            reply = console.client(auth=auth).post(url, content=content, headers=headers)
+            return f"{reply.status_code} {reply.text}"
+
+        assert "No transfer matches" in answer(json.dumps({"ids": list(range(10**12, 10**12 + 200_000))}))
+        assert "No transfer matches" in answer(json.dumps({"query": '"' + "[:" * 101 + '"'}))
+        assert "at most 200000 items" in answer(json.dumps({"ids": [1] * 200_001}))
+        assert answer(b" " * (5 << 20), auth=None).startswith("413")
+        assert answer(iter([b"{}"]), auth=None).startswith("411")
+        assert answer(b"[" * 100_000, auth=None).startswith("401")
+        for body in ("[" * 100_000, json.dumps(dict.fromkeys(range(201))), json.dumps({"ids": [""] * 300_000})):
+            for encoding in ("utf-8", "utf-16"):
+                assert "must be JSON nested at most 8 deep" in answer(body.encode(encoding))
+        assert "20,000 values" in answer(json.dumps({"name": [1] * 20_001}), "/copy")
 
 
 def test_the_first_administrator_is_made_once_and_its_file_goes_with_its_password(offline):

@@ -108,7 +108,9 @@ def test_force_does_not_displace_a_version_that_arrives_meanwhile(tw, write, tin
     submit(write("old", "1"), "a", "b")
     deliver(None, None)
     new = write("new", "2")
-    result = bulk.requeue("D", "*", actor="test", force=True, progress=lambda done, _: done == 1 and submit(new, "b"))
+    result = bulk.change(
+        "requeue", "D", "*", actor="test", force=True, progress=lambda done, _: done == 1 and submit(new, "b")
+    )
     assert (tw.statuses("D"), result.skipped) == (["RETR", "DONE", "WAIT"], {Skip.CHANGED: 1})
 
 
@@ -177,7 +179,7 @@ def test_a_requeue_that_races_a_purge_never_queues_a_file_without_its_copy(tw, w
     skip_ahead(monkeypatch, 3 * DAY)
     purging = threading.Thread(target=retention.purge)
     purging.start()
-    result = bulk.requeue("A", "*", actor="test")
+    result = bulk.change("requeue", "A", "*", actor="test")
     purging.join()
     assert result.changed + result.skipped[Skip.LOST] == 40
     assert len(tw.stored()) == result.changed == tw.json("status", "A")["stored"] / 4
@@ -229,7 +231,7 @@ def test_cancel_leaves_done_and_running_and_stops_the_rest_with_one_event(tw, wr
     assert "already delivered" in tw.refusal("cancel", "D", "done")
     with Owner("test") as owner:
         Lane(owner).claim()
-        result = bulk.cancel("D", "*", actor="API/7")
+        result = bulk.change("cancel", "D", "*", actor="API/7")
         assert tw.statuses("D") == ["DONE", "EXEC", "STOP", "STOP"]
     assert result.skipped == {Skip.DELIVERED: 1, Skip.RUNNING: 1}
     assert (tw.transfers("D")[2]["error"], events("message")) == ("cancelled by API/7", ["2 files cancelled by API/7"])
@@ -237,16 +239,16 @@ def test_cancel_leaves_done_and_running_and_stops_the_rest_with_one_event(tw, wr
 
 def test_a_transfer_that_stops_matching_between_batches_is_left_alone(tw, write, tiny_batches):
     submit(write("a"), "a", "b", "c")
-    result = bulk.cancel("D", "status=WAIT", actor="test", progress=lambda done, _: done == 1 and fail())
+    result = bulk.change("cancel", "D", "status=WAIT", actor="test", progress=lambda done, _: done == 1 and fail())
     assert (tw.statuses("D"), result.skipped) == (["STOP", "FAIL", "STOP"], {Skip.CHANGED: 1})
 
 
 def test_prioritize_puts_ticked_transfers_first(tw, write):
     submit(write("a"), "done", "a", "b")
     deliver(None)
-    result = bulk.prioritize("D", 0, Query().with_ids([1, 3]), actor="ann")
+    result = bulk.change("prioritize", "D", Query().with_ids([1, 3]), "0", actor="ann")
     assert (result.skipped, tw.history({"id": 3})[-1]) == ({Skip.DELIVERED: 1}, "given priority 0 by ann")
-    assert (targets_due(), bulk.cancel("D", Query().with_ids([]), actor="ann").matched) == (["b", "a"], 0)
+    assert (targets_due(), bulk.change("cancel", "D", Query().with_ids([]), actor="ann").matched) == (["b", "a"], 0)
 
 
 def test_reschedule_moves_a_file_either_way_and_its_lifetime_with_it(tw, write):

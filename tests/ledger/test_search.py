@@ -169,7 +169,7 @@ def test_options_that_make_no_sense_are_refused(offline):
     assert "one number" in offline.refusal("transfers", "D", "--count", "--limit", 1)
     assert "18 digits" in offline.refusal("transfers", "D", "--limit", 10**30)
     assert "no transfer" in offline.refusal("history", 10**30)
-    assert "before --since" in offline.refusal("timeline", "D", "--until", "2d")
+    assert "before since" in offline.refusal("timeline", "D", "--until", "2d")
 
 
 def test_csv_keeps_names_as_text(tw, write):

@@ -25,12 +25,12 @@ def requeue(
     force
         Also send a version that another has superseded. It takes that one's place.
     """
-    _act(partial(bulk.requeue, destination, " ".join(query), force=force), ("requeue", "Requeued"), dry_run, json)
+    _act(partial(bulk.change, "requeue", destination, " ".join(query), force=force), dry_run, json)
 
 
 def cancel(destination: Destination, /, *query: Words, dry_run: DryRun = False, json: Json = False) -> None:
     """Stop transfers that are neither delivered nor running. `requeue` brings them back."""
-    _act(partial(bulk.cancel, destination, " ".join(query)), ("cancel", "Cancelled"), dry_run, json)
+    _act(partial(bulk.change, "cancel", destination, " ".join(query)), dry_run, json)
 
 
 def prioritize(
@@ -43,7 +43,7 @@ def prioritize(
     priority
         From 0, which goes first, to 99.
     """
-    _act(partial(bulk.prioritize, destination, priority, " ".join(query)), ("prioritize", "Prioritized"), dry_run, json)
+    _act(partial(bulk.change, "prioritize", destination, " ".join(query), str(priority)), dry_run, json)
 
 
 def reschedule(
@@ -56,7 +56,7 @@ def reschedule(
     time
         `now`, a time such as 2027-01-31T06:00 (UTC unless it carries a zone), or a duration from now such as +2h.
     """
-    _act(partial(bulk.reschedule, destination, time, " ".join(query)), ("reschedule", "Rescheduled"), dry_run, json)
+    _act(partial(bulk.change, "reschedule", destination, " ".join(query), time), dry_run, json)
 
 
 def extend(
@@ -69,7 +69,7 @@ def extend(
     duration
         How much longer, such as 6h.
     """
-    _act(partial(bulk.extend, destination, duration, " ".join(query)), ("extend", "Extended"), dry_run, json)
+    _act(partial(bulk.change, "extend", destination, " ".join(query), duration), dry_run, json)
 
 
 def clean(destination: Destination, /, *, yes: bool = False, dry_run: DryRun = False, json: Json = False) -> None:
@@ -83,10 +83,10 @@ def clean(destination: Destination, /, *, yes: bool = False, dry_run: DryRun = F
     if not (yes or dry_run):
         count = counted(bulk.clean(destination, actor=system_user(), dry_run=True).matched, "transfer")
         raise InputError(f"this deletes the {count} of {destination} for good; add --yes to go ahead")
-    _act(partial(bulk.clean, destination), ("delete", "Deleted"), dry_run, json)
+    _act(partial(bulk.clean, destination), dry_run, json)
 
 
-def _act(action: Callable[..., bulk.Changed], verbs: tuple[str, str], dry_run: bool, json: bool) -> None:
+def _act(action: Callable[..., bulk.Changed], dry_run: bool, json: bool) -> None:
     """It is an error if transfers match and none of them can be changed."""
     with spinner("Searching") as show:
         result = action(actor=system_user(), dry_run=dry_run, progress=lambda done, of: show(f"{done:,} of {of:,}"))
@@ -94,7 +94,7 @@ def _act(action: Callable[..., bulk.Changed], verbs: tuple[str, str], dry_run: b
         record = {name: getattr(result, name) for name in ("matched", "changed", "skipped", "targets", "dry_run")}
         print_json(record | ({} if result.scheduled_at is None else {"scheduled": format_time(result.scheduled_at)}))
     elif not result.in_vain:
-        for line in result.summary(*verbs):
+        for line in result.summary():
             say(line)
     warn(result.warnings)
-    result.raise_if_in_vain(verbs[0])
+    result.raise_if_in_vain()

@@ -1,15 +1,9 @@
 """Commands on Hosts and Destinations."""
 
-import sys
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from rules.catalogue.document import LARGEST_FILE
 from rules.catalogue.file import read_catalogue, write_catalogue
-from rules.errors import InputError
 from rules.scheduling import make_request
 from rules.units import counted, parse_size
 from tasks import actions, rehearsal
@@ -24,16 +18,10 @@ from tradewind.cli.output import (
     system_user,
     warn,
 )
+from tradewind.cli.reading import File, content_of
 
 
-def apply(
-    file: Annotated[Path, Parameter(allow_leading_hyphen=True)],
-    /,
-    *,
-    dry_run: bool = False,
-    prune: bool = False,
-    json: Json = False,
-) -> None:
+def apply(file: File, /, *, dry_run: bool = False, prune: bool = False, json: Json = False) -> None:
     """Check a catalogue file, and make the Hosts and Destinations that it names match it.
 
     Parameters
@@ -45,14 +33,9 @@ def apply(
     prune
         Also remove the Hosts and Destinations that the file doesn't name.
     """
-    with sys.stdin.buffer if str(file) == "-" else file.open("rb") as source:
-        content = source.read(LARGEST_FILE + 1)
-    try:
-        with spinner("Applying"):
-            catalogue, notices = read_catalogue(content)
-            result = actions.apply(catalogue, actor=system_user(), prune=prune, dry_run=dry_run)
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from error
+    with content_of(file, LARGEST_FILE) as content, spinner("Applying"):
+        catalogue, notices = read_catalogue(content)
+        result = actions.apply(catalogue, actor=system_user(), prune=prune, dry_run=dry_run)
     if json:
         print_json([asdict(change) for change in result.changes])
     else:

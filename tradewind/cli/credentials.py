@@ -1,8 +1,6 @@
 """Commands on credential blocks."""
 
-import getpass
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ from deployments.credentials import Kind
 from rules.errors import InputError
 from tasks import actions
 from tradewind.cli.output import say, warn
+from tradewind.cli.reading import secret_from_stdin
 
 credentials = App(name="credentials", help="Keep passwords and keys in Prefect blocks.")
 
@@ -58,9 +57,7 @@ def set_credentials(
     if password_stdin and token_stdin:
         raise InputError("standard input can give a password or a token, not both")
     if secret := "password" if password_stdin else "token" if token_stdin else None:
-        fields[secret] = getpass.getpass(f"{secret}: ") if sys.stdin.isatty() else sys.stdin.read().rstrip("\r\n")
-        if not fields[secret]:
-            raise InputError(f"standard input held no {secret}")
+        fields[secret] = secret_from_stdin(secret)
     if not fields and not from_json:
         raise InputError("give --password-stdin, --token-stdin, --private-key FILE or --from-json FILE")
     result = actions.set_credentials(kind, name, fields)
@@ -71,7 +68,7 @@ def set_credentials(
 def _read_fields(path: Path) -> dict[str, Any]:
     try:
         fields = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}") from None
     if not isinstance(fields, dict):
         raise InputError(f"{path} must hold one JSON object")

@@ -1,11 +1,7 @@
 """The command that imports from OpenECPDS."""
 
-import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from rules.catalogue.file import write_catalogue
 from rules.errors import InputError
@@ -13,18 +9,12 @@ from rules.importer import LARGEST_BACKUP
 from rules.units import counted
 from tasks.importing import GOING_LIVE, Imported, import_backup
 from tradewind.cli.output import Json, print_json, say, spinner, system_user, warn
+from tradewind.cli.reading import File, content_of
 
 _HEADING = "# Made by import-ecpds. On its own, `apply` would start these Destinations at once, and saves no block.\n"
 
 
-def import_ecpds(
-    file: Annotated[Path, Parameter(allow_leading_hyphen=True)],
-    /,
-    *,
-    dry_run: bool = False,
-    output: Path | None = None,
-    json: Json = False,
-) -> None:
+def import_ecpds(file: File, /, *, dry_run: bool = False, output: Path | None = None, json: Json = False) -> None:
     """Add the Destinations, Hosts and aliases of an OpenECPDS backup, stopped, and save its secrets in blocks.
 
     Parameters
@@ -36,15 +26,10 @@ def import_ecpds(
     output
         Also write what is new to this file, as a catalogue. The file must not exist yet.
     """
-    with sys.stdin.buffer if str(file) == "-" else file.open("rb") as source:
-        content = source.read(LARGEST_BACKUP + 1)
     if output and (output.exists() or not output.parent.is_dir()):
         raise InputError(f"{output}: --output takes a new file, in a directory that exists")
-    try:
-        with spinner("Importing"):
-            imported = import_backup(content, actor=system_user(), dry_run=dry_run)
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from error
+    with content_of(file, LARGEST_BACKUP) as content, spinner("Importing"):
+        imported = import_backup(content, actor=system_user(), dry_run=dry_run)
     print_json(imported.as_json()) if json else _print_report(imported, dry_run)
     warn(imported.warnings)
     if output:  # after the report, which a second run can't give again

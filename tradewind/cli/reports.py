@@ -1,7 +1,5 @@
 """Commands that show Destinations and their queues."""
 
-from dataclasses import asdict
-
 from models import reports
 from models.feeds import find_feed, find_host, load_feeds
 from models.ledger import reading
@@ -34,11 +32,7 @@ def status(destination: str | None = None, /, *, monitored: bool = False, json: 
     elif not records:
         say("There are no Destinations. `tradewind apply FILE` adds them.")
     else:
-        rows = (
-            [r["name"], r["type"], r["status"], r["queued"], r["last_transfer"], "; ".join(r["problems"][:1])]
-            for r in records
-        )
-        print_table(["destination", "type", "status", "queued", "last transfer", "problem"], rows, ["queued"])
+        print_table(reports.SUMMARY_HEADINGS, map(reports.summary_row, records), ["Queued"])
 
 
 def _print_detail(detail: Record) -> None:
@@ -55,11 +49,7 @@ def _print_detail(detail: Record) -> None:
         say(f"  Problem:       {problem}")
     if detail["hosts"]:
         print()
-        rows = (
-            [h["name"], h["type"], h["priority"], h["url"], reports.limit_text(h), reports.activity_text(h)]
-            for h in detail["hosts"]
-        )
-        print_table(["host", "type", "priority", "url", "limit", "activity"], rows, ["priority"])
+        print_table(reports.HOST_HEADINGS, map(reports.host_row, detail["hosts"]), ["Priority"])
 
 
 def probe(host: str, /, *, write: bool = False, json: Json = False) -> None:
@@ -78,7 +68,7 @@ def probe(host: str, /, *, write: bool = False, json: Json = False) -> None:
         probed = find_host(db, host)
     found = probing.probe(probed, write=write)
     if json:
-        print_json({"ok": found.error is None} | asdict(found))
+        print_json(found.record())
     if found.error:
         raise HostError(str(found))
     for line in [] if json else [str(found), *(f"Suggestion: {text}" for text in found.suggestions)]:

@@ -1,7 +1,6 @@
 """Commands that list and search transfers."""
 
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
@@ -10,10 +9,11 @@ from cyclopts import Parameter
 from models import listing
 from models.feeds import find_feed
 from models.ledger import reading
-from models.listing import NEWEST_FIRST, Listing, Record
+from models.listing import NEWEST_FIRST, Listing
+from models.reports import Record
 from rules.columns import COLUMNS, MODES, TIMELINE, Order, cell, choose_columns, csv_lines, parse_sort
 from rules.errors import InputError
-from rules.search import parse_moment, parse_query
+from rules.search import parse_query
 from tradewind.cli.output import Destination, Json, print_json, print_json_list, print_table, warn
 
 PAGE = 100
@@ -75,7 +75,7 @@ def timeline(
     destination: Destination,
     /,
     *text: str,
-    since: Signed = None,
+    since: Annotated[str, Parameter(allow_leading_hyphen=True)] = "24h",
     until: Signed = None,
     csv: Csv = False,
     json: Json = False,
@@ -92,11 +92,7 @@ def timeline(
         Leave out what starts after this.
     """
     _one_format(csv, json)
-    now = time.time()
-    start = parse_moment("24h" if since is None else since, now, unsigned="-")
-    end = None if until is None else parse_moment(until, now, unsigned="-")
-    if end is not None and end < start:
-        raise InputError("--until is before --since, which is 24h ago unless given")
+    start, end = listing.window(since, until)
     with reading() as db:
         feed = find_feed(db, destination)
         ids = Listing.timeline(db, feed, " ".join(text), start, end).ids([Order("scheduled")])

@@ -1,14 +1,11 @@
 """Commands on the console's users and API clients."""
 
-import getpass
-import sys
-
 from cyclopts import App
 
 from rules.access import Role
-from rules.errors import InputError
 from tasks import accounts
 from tradewind.cli.output import Json, print_json_list, print_table, say
+from tradewind.cli.reading import secret_from_stdin
 
 user = App(name="user", help="Manage the console's users and API clients.")
 
@@ -74,9 +71,4 @@ def list_all(*, json: Json = False) -> None:
 
 
 def _choose(from_stdin: bool) -> str:
-    if not from_stdin:
-        return accounts.new_password()
-    try:
-        return getpass.getpass() if sys.stdin.isatty() else sys.stdin.readline(2048).lstrip("\ufeff").rstrip("\r\n")
-    except UnicodeDecodeError:
-        raise InputError("the password is not UTF-8 text") from None
+    return secret_from_stdin("password").partition("\n")[0].rstrip("\r") if from_stdin else accounts.new_password()

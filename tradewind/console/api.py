@@ -1,6 +1,5 @@
 """The API's readings, which any role may ask for. Records are those that `--json` prints."""
 
-import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Response
@@ -16,14 +15,13 @@ from rules.columns import MODES, TIMELINE, Order, choose_columns, csv_lines, par
 from rules.errors import InputError
 from rules.names import slug
 from rules.scheduling import make_request
-from rules.search import parse_moment, parse_query
+from rules.search import parse_query
 from rules.units import parse_size
 from tasks import actions, rehearsal, why
-from tradewind.console.web import API, Json, NamedFeed, NamedHost, Operator, looking_up
+from tradewind.console.web import API, MOST_IN_BASKET, Json, NamedFeed, NamedHost, Operator, looking_up
 
 DECLARED_LOGIN = Depends(HTTPBasic(auto_error=False))  # for the OpenAPI document; the guard does the checking
 MOST_ON_TIMELINE = 25_000
-MOST_IN_BASKET = 200_000
 
 router = APIRouter(prefix=API, tags=["Looking"], dependencies=[DECLARED_LOGIN])
 
@@ -36,11 +34,6 @@ def _csv(feed: Feed, what: str, columns: list[str], ids: list[int]) -> Response:
     lines = csv_lines(columns, listing.stream(feed, ids))
     chunks = map("".join, batches(lines))
     return StreamingResponse(chunks, media_type="text/csv", headers=_attachment(f"{slug(feed.name)}-{what}.csv"))
-
-
-def _window(since: str, until: str) -> tuple[float, float | None]:
-    now = time.time()
-    return parse_moment(since, now, unsigned="-"), parse_moment(until, now, unsigned="-") if until else None
 
 
 @router.get("/destinations")
@@ -94,14 +87,14 @@ def transfer_ids(feed: NamedFeed, q: str = "") -> Json:
 def timeline(feed: NamedFeed, q: str = "", since: str = "24h", until: str = "") -> Json:
     """The latest 25,000 transfers of a window that hold the text `q`, as `rows` of `columns`, and their `total`."""
     with reading() as db:
-        return Json(overview.timeline(db, feed, q, *_window(since, until), MOST_ON_TIMELINE))
+        return Json(overview.timeline(db, feed, q, *listing.window(since, until), MOST_ON_TIMELINE))
 
 
 @router.get("/destinations/{destination}/timeline.csv")
 def timeline_csv(feed: NamedFeed, q: str = "", since: str = "24h", until: str = "") -> Response:
     """All of them, as CSV."""
     with reading() as db:
-        ids = Listing.timeline(db, feed, q, *_window(since, until)).ids([Order("scheduled")])
+        ids = Listing.timeline(db, feed, q, *listing.window(since, until)).ids([Order("scheduled")])
     return _csv(feed, "timeline", list(TIMELINE), ids)
 
 
@@ -124,7 +117,7 @@ def preview(_: Operator, feed: NamedFeed, target: str, size: str = "0", metadata
     return Json(previewed(feed, target, size, metadata))
 
 
-def previewed(feed: Feed, target: str, size: str, metadata: str) -> list[listing.Record]:
+def previewed(feed: Feed, target: str, size: str, metadata: str) -> list[reports.Record]:
     request = make_request(metadata=metadata)._replace(target=target, original=target)
     return list(rehearsal.preview(feed, request, parse_size(size or "0")))
 

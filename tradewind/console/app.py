@@ -53,9 +53,16 @@ def _refuse(request: Request, error: Exception) -> Response:
 class Server(uvicorn.Server):
     def __init__(self, when_answering: Callable[[], object]) -> None:
         port = settings().console_port
-        super().__init__(
-            uvicorn.Config(create_app(), "127.0.0.1", port, ws="none", log_level="warning", timeout_graceful_shutdown=3)
+        config = uvicorn.Config(
+            create_app(),
+            "127.0.0.1",
+            port,
+            http="h11",  # it limits the size of headers; httptools, which is otherwise used if installed, doesn't
+            ws="none",
+            log_level="warning",
+            timeout_graceful_shutdown=3,
         )
+        super().__init__(config)
         self._when_answering = when_answering
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

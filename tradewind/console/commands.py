@@ -1,33 +1,21 @@
 """The API's actions. The console's buttons call these too, so both have the same permissions."""
 
-from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Body, Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
 from rules.catalogue import edits
-from rules.errors import InputError
 from rules.search import parse_query
 from tasks import actions, bulk, editing, probing, rehearsal
 from tradewind.console.api import DECLARED_LOGIN
-from tradewind.console.web import API, Administrator, Json, NamedFeed, NamedHost, Operator
+from tradewind.console.web import API, MOST_IN_BASKET, Administrator, Json, NamedFeed, NamedHost, Operator
 
 router = APIRouter(prefix=API, tags=["Acting"], dependencies=[DECLARED_LOGIN])
 
 NewName = Annotated[str, Body(embed=True)]
-
-_PAST = {
-    "requeue": "Requeued",
-    "cancel": "Cancelled",
-    "prioritize": "Prioritized",
-    "reschedule": "Rescheduled",
-    "extend": "Extended",
-    "delete": "Deleted",
-}
 
 
 class Chosen(BaseModel):
@@ -36,7 +24,7 @@ class Chosen(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     query: str = ""
-    ids: list[int] | None = None
+    ids: Annotated[list[int], Field(max_length=MOST_IN_BASKET, fail_fast=True)] | None = None
     value: str = ""
     force: bool = False
     dry_run: bool = False
@@ -46,9 +34,9 @@ def _done(result: actions.Result, message: str, **more: object) -> Json:
     return Json({"message": message, "warnings": result.warnings, **more})
 
 
-def _counted(result: bulk.Changed, verb: str) -> Json:
-    result.raise_if_in_vain(verb)
-    message = "\n".join(line for line in result.summary(verb, _PAST[verb]) if not line.startswith(" "))
+def _counted(result: bulk.Changed) -> Json:
+    result.raise_if_in_vain()
+    message = "\n".join(line for line in result.summary() if not line.startswith(" "))
     return _done(result, message, matched=result.matched, changed=result.changed, skipped=result.skipped)
 
 
@@ -98,40 +86,18 @@ def stop_discovery(_: Operator, feed: NamedFeed, host: str | None = None) -> Jso
 
 
 @router.post("/destinations/{destination}/transfers/{action}")
-def change_transfers(
-    user: Operator,
-    feed: NamedFeed,
-    action: Literal["requeue", "cancel", "prioritize", "reschedule", "extend"],
-    chosen: Chosen,
-) -> Json:
+def change_transfers(user: Operator, feed: NamedFeed, action: bulk.Action, chosen: Chosen) -> Json:
     """Requeue, cancel, prioritize, reschedule or extend by `query` or `ids`. The last three take a `value`."""
     query = parse_query(chosen.query)
     query = query if chosen.ids is None else query.with_ids(chosen.ids)
-    if bool(chosen.value) == (action in ("requeue", "cancel")):
-        raise InputError(f"{action} {'takes no' if chosen.value else 'needs a'} value")
-    if chosen.force and action != "requeue":
-        raise InputError("only requeue takes force")
-    acts: dict[str, Callable[..., bulk.Changed]] = {
-        "requeue": partial(bulk.requeue, feed.name, force=chosen.force),
-        "cancel": partial(bulk.cancel, feed.name),
-        "prioritize": lambda *rest, **options: bulk.prioritize(feed.name, _whole(chosen.value), *rest, **options),
-        "reschedule": partial(bulk.reschedule, feed.name, chosen.value),
-        "extend": partial(bulk.extend, feed.name, chosen.value),
-    }
-    return _counted(acts[action](query, actor=user.actor, dry_run=chosen.dry_run), action)
-
-
-def _whole(text: str) -> int:
-    try:
-        return int(text)
-    except ValueError:
-        raise InputError("a priority is a whole number") from None
+    options = chosen.model_dump(include={"value", "force", "dry_run"})
+    return _counted(bulk.change(action, feed.name, query, actor=user.actor, **options))
 
 
 @router.post("/destinations/{destination}/clean")
 def clean(user: Administrator, feed: NamedFeed, dry_run: bool = False) -> Json:
     """Delete every transfer. For administrators."""
-    return _counted(bulk.clean(feed.name, actor=user.actor, dry_run=dry_run), "delete")
+    return _counted(bulk.clean(feed.name, actor=user.actor, dry_run=dry_run))
 
 
 @router.post("/destinations/{destination}/copy")
@@ -164,7 +130,7 @@ def disable(user: Operator, found: NamedHost) -> Json:
 def probe(_: Operator, found: NamedHost, write: bool = False) -> Json:
     """Log in and time it. `write` also tries a delivery, and cleans up."""
     result = probing.probe(found, write=write)
-    return Json(asdict(result) | {"ok": result.error is None, "message": str(result), "warnings": result.suggestions})
+    return Json(result.record() | {"message": str(result), "warnings": result.suggestions})
 
 
 @router.post("/hosts/{host}/copy")

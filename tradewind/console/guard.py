@@ -10,13 +10,12 @@ from starlette.middleware.base import RequestResponseEndpoint
 
 from rules.access import ThrottledError
 from rules.errors import UnavailableError
-from rules.importer import LARGEST_BACKUP
-from rules.units import format_size
 from tasks import accounts
+from tradewind.console import bodies
 from tradewind.console.web import API, cookie_name, csrf_token, refusal, url
 
 OPEN = ("/login", "/health")
-LARGEST_LOGIN, LARGEST_BODY = 16 << 10, 4 << 20
+_READING = ("GET", "HEAD")  # their bodies are never read
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; "
@@ -28,7 +27,7 @@ HEADERS = {
 
 async def guard(request: Request, call_next: RequestResponseEndpoint) -> Response:
     static = request.scope["path"].startswith("/static/")
-    response = (None if static else await run_in_threadpool(_turn_away, request)) or await call_next(request)
+    response = (None if static else await _turn_away(request)) or await call_next(request)
     response.headers.update(HEADERS | {"Cache-Control": "no-cache" if static else "no-store"})
     return response
 
@@ -37,9 +36,13 @@ def address(request: Request) -> str | None:
     return request.client.host if request.client else None
 
 
-def _turn_away(request: Request) -> Response | None:
+async def _turn_away(request: Request) -> Response | None:
     try:
-        return _check(request)
+        if response := await run_in_threadpool(_check, request):
+            return response
+        if request.method not in _READING:
+            await bodies.check_shape(request)
+        return None
     except HTTPException as error:
         return refusal(request, error.status_code, error.detail)
     except UnavailableError as error:
@@ -52,17 +55,13 @@ def _turn_away(request: Request) -> Response | None:
 
 def _check(request: Request) -> Response | None:
     path, headers = request.scope["path"], request.headers
-    for_programs, changes = path.startswith(f"{API}/") or path == "/metrics", request.method not in ("GET", "HEAD")
+    for_programs, changes = path.startswith(f"{API}/") or path == "/metrics", request.method not in _READING
     if "\0" in path:
         raise HTTPException(404, "there is no such page")
     if changes:
         if headers.get("sec-fetch-site", "same-origin") != "same-origin":
             raise HTTPException(403, "this request came from another site")
-        if "transfer-encoding" in headers:
-            raise HTTPException(411, "send a Content-Length")
-        most = LARGEST_LOGIN if path in OPEN else LARGEST_BACKUP if path == f"{API}/backup" else LARGEST_BODY
-        if int(headers.get("content-length", 0)) > most:
-            raise HTTPException(413, f"this request can be at most {format_size(most)}")
+        bodies.check_size(request, needs_login=path not in OPEN)
     if path in OPEN:
         return None
     if (token := request.cookies.get(cookie_name())) and (user := accounts.session_user(token)):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 import jinja2
 from fastapi import Depends, HTTPException, Request
@@ -25,6 +25,7 @@ from tasks.accounts import User
 from tasks.actions import feed_named
 
 API = "/api/v1"
+MOST_IN_BASKET = 200_000  # transfers
 
 
 def cookie_name(purpose: str = "session") -> str:
@@ -86,8 +87,7 @@ def url(*parts: object, **query: object) -> str:
 
 
 def _prefect(path: str = "") -> str:
-    parts = urlsplit(settings().prefect_ui_url or settings().api_url.removesuffix("/api"))
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/") + path
+    return settings().ui_url + path
 
 
 def _when(time: str | float | None) -> str:
