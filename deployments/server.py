@@ -11,6 +11,7 @@ from prefect.server.api.server import create_app
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deployments import discretion
 from models.settings import settings
 from rules.units import format_size
 
@@ -73,6 +74,7 @@ def _is_locked(answer: Sequence[Message]) -> bool:
 
 
 def serve() -> None:
+    discretion.install()
     app = TakingTurns(create_app(final=True))
     gc.freeze()  # or each collection walks all that Prefect has imported
     port = settings().prefect_port

@@ -26,6 +26,11 @@ def names_a_secret(key: str) -> bool:
     return bool(_SECRET_KEY.fullmatch(key))
 
 
+def carries_a_secret(name: str) -> bool:
+    """Of an HTTP header or a query parameter."""
+    return bool(re.search(r"(?i)(?:passw(?:or)?d|secret|token|api[_-]?key|access[_-]?key|signature|^sig|^key)$", name))
+
+
 def refuse_secrets(span: Span) -> None:
     """Call this before anything that might quote the text in a message."""
     if found := _SECRET_TEXT.search(span.text):

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
+from rules.language.secrets import USE_A_BLOCK, carries_a_secret
 from rules.properties.methods import MethodOptions, RenamingOptions, ServerOptions
 from rules.properties.values import AnyCase
 from rules.units import Flag, Size
@@ -70,6 +71,13 @@ class WebOptions(ServerOptions):
     @classmethod
     def _check_headers(cls, written: str | None) -> str | None:
         _header_values(written or "")
+        return written
+
+    @field_validator("query")
+    @classmethod
+    def _no_secret(cls, written: str | None) -> str | None:
+        for name in filter(carries_a_secret, re.findall(r"(?:^|[?&])([\w.-]+)=[^&]", written or "")):
+            raise ValueError(f"{USE_A_BLOCK}; `tokenParameter = {name}` then sends its token")
         return written
 
     @field_validator("trusted_origins")
@@ -149,5 +157,7 @@ def _header_values(written: str) -> dict[str, str]:
             raise ValueError("expected one `Name: value` to a line")
         if found[1].lower() in _OUR_HEADERS:
             raise ValueError(f"{found[1]} is set by the transfer itself")
+        if carries_a_secret(found[1]):
+            raise ValueError(f"{USE_A_BLOCK}; `tokenHeader = {found[1]}` then sends its token")
         values[found[1]] = found[2]
     return values

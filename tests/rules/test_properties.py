@@ -101,6 +101,8 @@ def test_mistakes_in_a_mapping_name_the_key():
         {"s3": {"secretKey": "hunter2"}},
         {"acquisition.priority": "http://me:hunter2@example.org"},
         {"http.headers": "Authorization: Bearer hunter2"},
+        {"http.headers": "Accept: */*\nX-API-Key: hunter2"},
+        {"http.query": "format=grib&access_token=hunter2"},
         'sftp.passPhrase = "hunter2"',
         'http.tokenValue = "hunter2',
         '# sftp.password = "hunter2"',
