@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from rules.access import ThrottledError
+from rules.access import SHORTEST_PASSWORD, ThrottledError
 from rules.errors import InputError
 from rules.units import DAY
 from tasks import accounts
@@ -59,7 +59,7 @@ def log_out(request: Request) -> Response:
 
 @router.get("/account")
 def account(request: Request) -> Response:
-    return render(request, "account")
+    return render(request, "account", shortest=SHORTEST_PASSWORD)
 
 
 @router.post("/account/password")

@@ -9,7 +9,7 @@ const HEADERS = { "X-CSRF-Token": $("meta[name=csrf]").content };
 const REFRESH = 10_000;
 
 export function toast(text, tone) {
-  const box = element("div", { className: `alert alert-${tone} alert-dismissible sentence shadow mb-2`, textContent: text });
+  const box = element("div", { className: `alert alert-${tone} alert-dismissible shadow mb-2`, textContent: text });
   box.append(element("button", { className: "btn-close", ariaLabel: "Dismiss", onclick: () => box.remove() }));
   $("#toasts").append(box);
   if (tone !== "danger") setTimeout(() => box.remove(), 8000);
@@ -93,7 +93,10 @@ async function act(source, body) {
   source.ariaBusy = "true";
   const answer = await call(url, method ?? "POST", body);
   source.ariaBusy = null;
-  if (answer) changed(answer, then);
+  if (!answer) return;
+  source.closest(".menu")?.removeAttribute("open");
+  source.reset?.();
+  changed(answer, then);
 }
 
 function chooseTab(chosen) {
