@@ -56,7 +56,7 @@ def private_keys():
 
 @pytest.fixture
 def troubled(block, site, private_keys):
-    """The fields of Hosts that each fail in their own way, two notification blocks that fail too, and the web server."""
+    """Hosts that each fail in their own way, two notification blocks that fail too, and the web server."""
     with ExitStack() as stack:
         sftp, (ssh_key, google_key), nowhere = site("sftp"), private_keys, f"127.0.0.1:{free_port()}"
         ftp, web, store = map(
