@@ -47,14 +47,16 @@ class Vsftpd:
 
 
 @contextmanager
-def vsftpd(workdir: Path, *, tls=None, certified_for=("127.0.0.1", RELAY_HOST), environment=None, **settings):
+def vsftpd(
+    workdir: Path, *, tls=None, password=None, certified_for=("127.0.0.1", RELAY_HOST), environment=None, **settings
+):
     """`tls` is "explicit" or "implicit". Settings are those of vsftpd.conf."""
     program = require("vsftpd", "/usr/sbin", "/usr/local/sbin")
     workdir = workdir.resolve()
     (workdir / "root").mkdir(parents=True, exist_ok=True)
     server = Vsftpd(
         port=int(settings.get("listen_port") or free_port()),
-        password=secrets.token_hex(8),
+        password=password or secrets.token_hex(8),
         root=workdir / "root",
         passive_ports=_free_range(48),
         ca_file=workdir / "ca.pem" if tls else None,
