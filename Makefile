@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format docs bench
+.PHONY: demo test lint format docs bench chaos soak
 
 demo: .venv/installed  ## Forward a sample feed, lose the primary half-way, verify every byte
 	$(BIN)/tradewind demo --once
@@ -29,6 +29,12 @@ bench: .venv/installed  ## Measure against the peers and the targets; takes over
 	$(BIN)/python -m benchmarks.languages
 	$(BIN)/python -m benchmarks.ledger
 	$(BIN)/python -m benchmarks.console
+
+chaos: .venv/installed  ## Judge the promises under 500 faults; ARGS=--help for the options
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: .venv/installed  ## See that nothing grows in 30 minutes of steady load
+	$(BIN)/python -m tests.chaos.soak $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -52,6 +52,8 @@ def list_host(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> list
     reports = run_cycles(feed, host, owner, asked_at)
     for report in reports:
         log.info("%s: %s", host.name, printable("; ".join([str(report), *report.notes])))
+        for doubt in report.doubts:
+            log.warning("%s: %s", host.name, printable(doubt))
         for problem in report.problems:
             log.error("%s: %s", host.name, printable(problem))
         artifacts.publish_discovery(feed, host, report)

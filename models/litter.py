@@ -7,13 +7,12 @@ from sqlalchemy import Connection
 
 from models.tables import litter
 
+_ON_HOST = sa.select(*litter.c["id", "path"]).where(litter.c.host_id == sa.bindparam("host"))
 
-def on_host(db: Connection, host_id: int, transfer_id: int | None = None) -> dict[int, str]:
+
+def on_host(db: Connection, host_id: int) -> dict[int, str]:
     """Paths by id."""
-    query = sa.select(*litter.c["id", "path"]).where(litter.c.host_id == host_id)
-    if transfer_id is not None:
-        query = query.where(litter.c.transfer_id == transfer_id)
-    return {id: path for id, path in db.execute(query)}
+    return {id: path for id, path in db.execute(_ON_HOST, {"host": host_id})}
 
 
 def littered_hosts(db: Connection, before: float) -> list[int]:

@@ -101,13 +101,13 @@ def supersede(db: Connection, where: Where, reason: str = SUPERSEDED) -> None:
 
 def leave_litter(db: Connection, where: Where) -> None:
     """Remember the temporary names of running deliveries that are being cut short."""
-    left = sa.select(*transfers.c["host_id", "id", "temporary"], sa.literal(time.time())).where(
+    left = sa.select(*transfers.c["host_id", "temporary"], sa.literal(time.time())).where(
         where,
         transfers.c.status == Status.EXEC,
         transfers.c.temporary.is_not(None),
         transfers.c.host_id.is_not(None),
     )
-    db.execute(litter.insert().from_select(["host_id", "transfer_id", "path", "left_at"], left))
+    db.execute(litter.insert().from_select(["host_id", "path", "left_at"], left))
 
 
 def owned(run_id: str, *ids: int) -> Where:

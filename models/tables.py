@@ -240,7 +240,6 @@ class Litter(Table, table=True):
 
     id: int = _key()
     host_id: int = _refers("host", index=True)
-    transfer_id: int = Field(sa_type=sa.BigInteger)
     path: str = Field(sa_type=RawText)
     left_at: float
 

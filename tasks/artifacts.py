@@ -92,7 +92,7 @@ def publish_discovery(feed: Feed, host: FeedHost, report: Report) -> None:
     _publish(
         f"discovery-{slug(feed.name)}--{slug(host.name)}",
         f"The last discovery on {host.name} for {feed.name}",
-        markdown.bullets([*report.problems, *report.notes]),
+        markdown.bullets([*report.problems, *report.doubts, *report.notes]),
         markdown.table(["Files", "Count"], counts),
         "## Skipped",
         markdown.table(["Reason", "Files"], report.skipped.items()),

@@ -44,6 +44,7 @@ class Report:
     deleted: int = 0
     skipped: dict[str, int] = field(default_factory=dict)  # how many, by reason
     problems: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     sample: list[tuple[str, str]] = field(default_factory=list)  # paths and verdicts, the queued first
 
@@ -263,7 +264,7 @@ def _report(report: Report, found: Survey, queued: list[str], taken: set[str]) -
     reasons.update(str(found.reason(key)) for key in found.found if key not in taken)
     report.skipped = dict(reasons.most_common(MOST_PROBLEMS))
     report.problems = list(islice(found.problems, MOST_PROBLEMS))
-    report.notes = found.notes[:MOST_PROBLEMS]
+    report.doubts, report.notes = found.doubts[:MOST_PROBLEMS], found.notes[:MOST_PROBLEMS]
     judged = chain(
         ((found.found[key].path, "queued") for key in sorted(taken & found.found.keys())),
         ((path, each.why.reason) for path, each in found.passed_over.items()),

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from models import deliveries, litter, store
@@ -25,7 +25,9 @@ class Parcel:
     copy: store.Copy | None  # None for a file that was left at its origin
     name: str  # as the Directory gave it
     outgoing: Outgoing
-    litter: dict[int, str]  # earlier attempts' temporary files
+    # The temporary files of broken attempts, to delete first: a rename of one that is still on its way would
+    # put an older version over this one, and they count against the limit.
+    litter: dict[int, str] = field(default_factory=dict)
     read_from: str | None = None  # the Host, if this store did not have it
 
     def ready(self) -> Outgoing | None:
@@ -58,6 +60,9 @@ def claim_parcels(dispatch: Dispatch, duty: Duty, run_id: str, most: int) -> lis
                 parcels.append(parcel)
         if len(claims) < wanted:
             break
+    left = litter.on_host(db, duty.host.id) if parcels else {}
+    for parcel in parcels:
+        parcel.litter = left
     return parcels
 
 
@@ -92,6 +97,5 @@ def _address(dispatch: Dispatch, duty: Duty, run_id: str, claim: Claim, named: N
     temporary = temporary and path[: path.rfind("/") + 1] + temporary
     if not deliveries.reserve(dispatch.db, run_id, transfer.id, spec.address.place(path), temporary):
         return None
-    left = litter.on_host(dispatch.db, duty.host.id, transfer.id) if transfer.requeues else {}
     outgoing = Outgoing(path, temporary, claim.file.size or 0, partial(reader, claim.copy), named.filter)
-    return Parcel(transfer, claim.file, claim.copy, named.name, outgoing, left)
+    return Parcel(transfer, claim.file, claim.copy, named.name, outgoing)

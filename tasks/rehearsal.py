@@ -33,7 +33,7 @@ def dry_run(feed: Feed, host: str | None) -> tuple[list[dict[str, Any]], list[st
         for path, file in found.to_delete.items():
             judged[path] = _record(path, file.entry, "would be deleted from the Host")
         entries += [{"host": source.name} | judged[path] for path in sorted(judged)]
-        warnings += [f"{source.name}: {text}" for text in (*found.cut_short, *found.notes)]
+        warnings += [f"{source.name}: {text}" for text in (*found.cut_short, *found.doubts, *found.notes)]
     return entries, warnings
 
 

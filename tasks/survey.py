@@ -50,6 +50,7 @@ class Survey:
     passed_over: dict[str, PassedOver] = field(default_factory=dict)
     to_delete: dict[str, Selected] = field(default_factory=dict)
     cut_short: list[str] = field(default_factory=list)  # why not everything could be listed
+    doubts: list[str] = field(default_factory=list)  # files may have been left out, though nothing failed
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -140,7 +141,7 @@ def _entries(
         within, count = below.popleft(), 0
         directory = line.listed + within
         if within.count("/") > DEEPEST:
-            result.notes.append(f"{directory} is not listed: it is over {DEEPEST} directories deep")
+            result.doubts.append(f"{directory} is not listed: it is over {DEEPEST} directories deep")
             continue
         try:
             for entry in _listing(connection, host.spec.address.locate(directory)):
@@ -162,7 +163,7 @@ def _entries(
         else:
             if _looks_capped(count) and host.spec.address.scheme != "file":
                 doubt = "the server may be leaving out the rest, so ask its owner if that number stays"
-                result.notes.insert(0, f"{directory or './'} lists exactly {count:,} entries: {doubt}")
+                result.doubts.append(f"{directory or './'} lists exactly {count:,} entries: {doubt}")
 
 
 def _looks_capped(count: int) -> bool:

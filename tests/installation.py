@@ -160,6 +160,7 @@ class Installation:
         ).out
 
     def catalogue(self, hosts=None, destinations=None, **more) -> Path:
+        self.place.mkdir(exist_ok=True)
         path = self.place / "catalogue.yaml"
         path.write_text(
             yaml.safe_dump({"hosts": hosts or {}, "destinations": destinations or {}, **more}, sort_keys=False)

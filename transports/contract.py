@@ -18,6 +18,8 @@ from rules.entries import Entry
 from rules.errors import FileError
 from rules.properties import HostProperties
 
+LARGEST_LISTING = 1 << 30  # bytes, where one is taken in whole before it is read
+
 
 @dataclass(frozen=True)
 class Login:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 
 from rules.entries import Entry, Kind
 from rules.errors import FileError, HostError, MissingError
-from transports.contract import Begin, Endpoint, Upload, Verified
+from transports.contract import LARGEST_LISTING, Begin, Endpoint, Upload, Verified
 from transports.posix import TEMPORARY_GONE, cant, changed, check_resumable, check_source, kind_of
 from transports.ssh.shell import Reply, Shell
 from transports.ssh.transport import SshTransport, Version
@@ -40,11 +40,16 @@ class ShellTransport(SshTransport):
     def list(self, directory: str) -> Iterator[Entry]:
         # Taken in whole first, so that the shell is free while the caller goes through it.
         with tempfile.SpooledTemporaryFile(_LISTING_IN_MEMORY) as spool:
+
+            def keep(block: bytes) -> None:
+                if spool.write(block) and spool.tell() > LARGEST_LISTING:
+                    raise HostError(f"{self._session.server} sent a listing that does not end")
+
             self._shell.request("list", _operand(directory))
             try:
-                self._shell.reply(spool.write)
+                with self._mid_request():
+                    self._shell.reply(keep)
             except OSError as error:
-                self._session.drop()
                 raise HostError(f"can't keep a listing in a local temporary file: {error.strerror}") from error
             _succeeded(self._shell.reply(), "list", directory, absent=FileError if spool.tell() else MissingError)
             spool.seek(0)

@@ -4,7 +4,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from random import Random
 from typing import NamedTuple
 
@@ -176,7 +176,7 @@ def change_a_limit(scene):
 def hold_or_stop(scene):
     stage, name = scene.stage, scene.target
     action, *options = scene.chance.choice([["hold"], ["hold"], ["stop"], ["stop", "--now"]])
-    with scene.disrupting() if options else suppress():
+    with scene.disrupting() if options else nullcontext():
         _insist(lambda: stage.command(action, name, *options))
         stage.witness.mark("held", name)
         scene.last(1, 6)

@@ -25,6 +25,7 @@ from transports.cloud.wire import Reply, Request, Route, Wire
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
 
 _ABORT_GRACE = 0.5  # seconds that a failed upload waits for its parts to be discarded; that goes on afterwards
+_MOST_EMPTY_PAGES = 10_000  # in a row: a run of deleted objects makes a few
 
 
 class Page(NamedTuple):
@@ -98,7 +99,7 @@ class ObjectStore(Transport):
     def list(self, directory: str) -> Iterator[Entry]:
         prefix = self._key(directory, "list")
         prefix += "/" if prefix and not prefix.endswith("/") else ""
-        doing, after, found = f"list {directory or '/'}", None, not prefix
+        doing, after, found, empty = f"list {directory or '/'}", None, not prefix, 0
         while True:
             with self._operation(paced=after is None):
                 page = self._read_page(self._ask(self._listing(prefix, after), doing), doing)
@@ -110,6 +111,8 @@ class ObjectStore(Transport):
                 break
             if page.next == after:
                 raise HostError(printable(f"can't {doing}: the server sends the same page again"))
+            if (empty := 0 if page.entries else empty + 1) > _MOST_EMPTY_PAGES:
+                raise HostError(printable(f"can't {doing}: the server sends empty pages without end"))
             after = page.next
         if not found:
             raise MissingError(printable(f"can't {doing}: there is nothing under that name"))

@@ -13,11 +13,12 @@ from rules.entries import Entry, Kind
 from rules.errors import FileError, HostError, MissingError
 from rules.names import printable
 from rules.versions import ZONE_STEP
+from transports.contract import LARGEST_LISTING
 from transports.ftp.control import Reply
 from transports.ftp.data import Ports, RefusedError, Transfer
 from transports.ftp.listing import ListParser, parse_facts, parse_mlsd, parse_size, parse_timestamp
 
-_IN_MEMORY, _LARGEST_LISTING, _LONGEST_LINE = 1 << 20, 1 << 30, 1 << 13
+_IN_MEMORY, _LONGEST_LINE = 1 << 20, 1 << 13
 _AT_ONCE = 50  # entries whose links are looked at together
 _CUT_SHORT = re.compile(r"truncated|failed to open", re.IGNORECASE)  # Pure-FTPd and vsftpd say so under a 226
 
@@ -156,7 +157,7 @@ class Remote:
                 transfer.start()
                 for block in transfer.blocks():
                     spool.write(block)
-                    if spool.tell() > _LARGEST_LISTING:
+                    if spool.tell() > LARGEST_LISTING:
                         raise HostError(f"{self._control.sockets.server} sent a listing that does not end")
                 ending = transfer.finish()
             except RefusedError as refusal:

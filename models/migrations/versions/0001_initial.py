@@ -207,7 +207,6 @@ def upgrade() -> None:
         "litter",
         sa.Column("id", ID, nullable=False),
         sa.Column("host_id", ID, nullable=False),
-        sa.Column("transfer_id", sa.BigInteger(), nullable=False),
         sa.Column("path", sa.Text(), nullable=False),
         sa.Column("left_at", sa.Float(), nullable=False),
         sa.ForeignKeyConstraint(["host_id"], ["host.id"], ondelete="CASCADE"),
