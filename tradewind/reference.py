@@ -11,6 +11,7 @@ from models.settings import PREFIX, Settings
 from rules.catalogue.destinations import DestinationSpec, Expectation, Notifications
 from rules.catalogue.groups import GroupSpec, MoverSpec
 from rules.catalogue.hosts import HostSpec
+from rules.docstrings import documented
 from rules.properties.reference import reference_row, reference_table
 from tradewind.cli import COMMANDS
 
@@ -53,13 +54,13 @@ def _defaults(model: type[BaseModel]) -> dict[str, object]:
 
 def _fields(spec: type[BaseModel]) -> Iterator[str]:
     defaults = _defaults(spec)
-    for name, field in spec.model_fields.items():
+    for name, field in documented(spec).model_fields.items():
         yield reference_row(name, "required" if field.is_required() else defaults.get(name), field)
 
 
 def _settings() -> Iterator[str]:
     defaults = _defaults(Settings)
-    for name, field in Settings.model_fields.items():
+    for name, field in documented(Settings).model_fields.items():
         yield reference_row(str(field.validation_alias or PREFIX + name.upper()), defaults.get(name), field)
 
 

@@ -57,7 +57,7 @@ WrittenProperties = Annotated[Any, BeforeValidator(_check_written)]
 
 
 class Spec(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def written(self) -> dict[str, Any]:
         """The fields that were given, as a catalogue file holds them."""

@@ -16,6 +16,7 @@ from rules.catalogue.fields import FieldError, Spec, check_name
 from rules.catalogue.file import read_catalogue
 from rules.catalogue.hosts import HostSpec
 from rules.catalogue.specs import Catalogue
+from rules.docstrings import documented
 from rules.errors import InputError
 
 Section = Literal["hosts", "destinations"]
@@ -40,7 +41,7 @@ class FormField(NamedTuple):
 
 @cache
 def form_fields(section: Section) -> dict[str, FormField]:
-    spec = SPECS[section]
+    spec = documented(SPECS[section])
     defaults = spec.model_construct().model_dump(mode="json", warnings=False)
     fields = {}
     for name, field in spec.model_fields.items():

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 class Options(BaseModel):
     """The keys that share a prefix. A field's alias is the key's OpenECPDS spelling."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     ignored: ClassVar[dict[str, str]] = {}
     """OpenECPDS keys that have no meaning here (several to an entry, with spaces between), and why not."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pydantic.fields import FieldInfo
 
+from rules.docstrings import documented
 from rules.properties import DestinationProperties, HostProperties
 from rules.properties.options import Options
 from rules.properties.per_file import AliasOptions, ForceOptions
@@ -88,7 +89,7 @@ def in_force(options: Options) -> Iterator[tuple[str, list[dict[str, object]]]]:
                 "default": values[key] == defaults[key],
                 "meaning": field.description,
             }
-            for key, field in own_keys(group).items()
+            for key, field in own_keys(documented(group)).items()
         ]
         if rows:
             yield prefix.rstrip("."), rows
@@ -97,7 +98,7 @@ def in_force(options: Options) -> Iterator[tuple[str, list[dict[str, object]]]]:
 def _sections(model: type[Options]) -> Iterator[str]:
     for prefix, group in groups(model):
         defaults = group().model_dump(by_alias=True)
-        rows = [reference_row(prefix + key, defaults[key], field) for key, field in own_keys(group).items()]
+        rows = [reference_row(prefix + key, defaults[key], field) for key, field in own_keys(documented(group)).items()]
         if prefix:
             yield f"### `{prefix}*`\n\n{inspect.getdoc(group)}\n"
         if rows:

@@ -5,7 +5,6 @@ import pytest
 from rules.errors import InputError, ParseError
 from rules.properties import DestinationProperties, HostProperties, parse_properties
 from rules.properties.reference import reference_page
-from rules.properties.registry import keys
 from rules.properties.written import assignments
 
 
@@ -124,12 +123,7 @@ def test_properties_are_dumped_as_they_can_be_read():
 
 
 def test_every_key_is_described():
-    assert [
-        key
-        for kind in (HostProperties, DestinationProperties)
-        for key, field in keys(kind).items()
-        if not field.description
-    ] == []
+    assert [row for row in reference_page().splitlines() if row.endswith("|  |")] == []
 
 
 def test_the_reference_page_is_current():

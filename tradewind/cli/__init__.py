@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 from importlib.metadata import version
+from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
@@ -52,9 +53,7 @@ for name, (heading, function) in COMMANDS.items():
 
 
 def main() -> None:
-    # Imports make many objects and little garbage. Looking for it then, and at exit, took a fifth of a command.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    _start_quickly()
     try:
         app(sys.argv[1:], exit_on_error=False, print_error=False)
         sys.stdout.flush()
@@ -66,6 +65,15 @@ def main() -> None:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _start_quickly() -> None:
+    """Most of a command's time goes on imports."""
+    gc.set_threshold(500_000)  # they make many objects and little garbage
+    atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # or it reads every installed package's metadata
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("httpx._main", None)  # its optional command line, which would import rich, click and pygments
 
 
 def _fail(cause: str, status: int = 1) -> None:
