@@ -106,6 +106,7 @@ def test_a_body_that_is_too_large_or_too_intricate_is_refused_before_it_is_parse
         assert "No transfer matches" in answer(json.dumps({"ids": list(range(10**12, 10**12 + 200_000))}))
         assert "No transfer matches" in answer(json.dumps({"query": '"' + "[:" * 101 + '"'}))
         assert "at most 200000 items" in answer(json.dumps({"ids": [1] * 200_001}))
+        assert "ids: Input should be a valid integer" in answer(json.dumps({"ids": ["x"] * 200_000}))
         assert answer(b" " * (5 << 20), auth=None).startswith("413")
         assert answer(iter([b"{}"]), auth=None).startswith("411")
         assert answer(b"[" * 100_000, auth=None).startswith("401")

@@ -45,7 +45,8 @@ def _refuse(request: Request, error: Exception) -> Response:
             return refusal(request, error.status_code, error.detail.replace("Not Found", "there is no such page"))
         case RequestValidationError():
             first = error.errors()[0]
-            return refusal(request, 422, f"{first['loc'][-1]}: {first['msg']}")
+            field = next(part for part in reversed(first["loc"]) if isinstance(part, str))  # not a place within it
+            return refusal(request, 422, f"{field}: {first['msg']}")
     status = 503 if isinstance(error, UnavailableError) else 502 if isinstance(error, HostError) else 400
     return refusal(request, status, str(error))
 
