@@ -88,7 +88,7 @@ def drain(kind: type[Work], destination: str) -> State[Any]:
     work.log.info(summary)
     if owner.cancelled:
         return Cancelled(message=summary)
-    with suppress(TradewindError):  # housekeeping makes up for it
+    with suppress(TradewindError):  # a Mover asks again
         arrange_run(work.pool, feed.id)
     return Completed(message=summary)
 

@@ -121,7 +121,7 @@ class Retrieval(Work):
                 self.log.warning("Retrieval is paused: %s", error)
 
     def _pass_on(self, *, now: bool = False) -> None:
-        """Housekeeping makes up for a wake-up that fails."""
+        """A Mover makes up for a wake-up that fails."""
         with suppress(TradewindError):
             # At once for the first file, and then only now and again: runs that are awake see the rest.
             if self.tally.files > self._passed_on and (now or time.monotonic() > self._pass_on_at):
