@@ -15,6 +15,7 @@ import anyio
 from anyio import to_thread
 from anyio.abc import TaskStatus
 from prefect.client.schemas.objects import FlowRun
+from prefect.settings import get_current_settings
 from prefect.workers.base import BaseJobConfiguration, BaseVariables, BaseWorker, BaseWorkerResult
 
 import transports
@@ -66,6 +67,7 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
         )
         self._after_crash = after_crash
         self._doorbell = Doorbell()
+        self._inherited = get_current_settings().to_environment_variables(exclude_unset=True)
         self._children: dict[str, Child] = {}
         # Discovery has a cap of its own, so that it can't starve delivery. Other flows are brief, and have none.
         self._drains = anyio.CapacityLimiter(config.max_runs)
@@ -105,7 +107,8 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
     ) -> MoverResult:
         id = str(flow_run.id)
         cap = self._caps.get(configuration.labels.get("prefect.io/flow-name", ""), self._uncapped)
-        variables = {name: value for name, value in configuration.env.items() if value is not None}
+        given = configuration.env.items()
+        variables = {name: value for name, value in given if value is not None and value != self._inherited.get(name)}
         async with cap:
             process = _FORKS.Process(target=execute, args=(flow_run.id, variables))
             process.start()

@@ -1,6 +1,7 @@
 """What a Mover's child process does: run one flow run."""
 
 import os
+import re
 from uuid import UUID
 
 from prefect.context import SettingsContext, get_settings_context
@@ -10,11 +11,12 @@ from prefect.settings import Settings
 
 
 def execute(flow_run_id: UUID, variables: dict[str, str]) -> None:
+    """`variables` are those that the run has beyond the Mover's."""
     os.environ.update(variables)
-    # Prefect read its settings in the warm process, before the run's own variables were there.
-    with (
-        SettingsContext(profile=get_settings_context().profile, settings=Settings()),
-        handle_engine_signals(flow_run_id),
-    ):
+    context = get_settings_context()
+    # Prefect read its settings in the warm process. Reading them again is half the cost of starting a run.
+    if any(re.match("PREFECT_(?!_)", name, re.IGNORECASE) for name in variables):
+        context = SettingsContext(profile=context.profile, settings=Settings())
+    with context.model_copy(), handle_engine_signals(flow_run_id):
         flow_run, flow = load_flow_and_flow_run(flow_run_id)
         run_flow(flow, flow_run=flow_run, return_type="state")

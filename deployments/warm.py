@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from importlib import import_module
 
 from pydantic import BaseModel
+from sqlalchemy.orm import configure_mappers
 
 # Imported at first use by Prefect or SQLAlchemy.
 _LATE_IMPORTS = (
@@ -33,5 +34,6 @@ for _name in _LATE_IMPORTS:
 for _model in list(_models(BaseModel)):
     if _model.__module__.startswith(_MODELS_IN):
         _model.model_rebuild(raise_errors=False)
+configure_mappers()
 # Collections in a run then leave all this alone, and its pages stay shared.
 gc.freeze()

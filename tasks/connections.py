@@ -1,6 +1,9 @@
 """Connecting to a Host: its credentials, its pinned key, and the temporary files left on it."""
 
 import shlex
+import threading
+import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
@@ -12,6 +15,7 @@ from models import host_keys, litter, store
 from models.feeds import FeedHost
 from models.ledger import reading, writing
 from models.settings import settings
+from rules.catalogue.hosts import HostSpec
 from rules.errors import FileError, HostError, UnavailableError
 from tasks.budget import ServerBudget
 from transports.connection import Connection, Retries
@@ -21,7 +25,10 @@ Check = Callable[[], None]
 
 _OBJECT_FIELDS = ("_info", "_kwargs", "_parameters")  # how the names of such fields end, in every cloud's block
 
-_last_read: dict[tuple[str, str], Login] = {}  # lets a run reconnect and fail over while Prefect is away
+FRESH = 0.5  # seconds for which one reading of a block serves
+
+_last_read: dict[tuple[str, str], tuple[float, Login]] = {}  # lets a run reconnect and fail over while Prefect is away
+_reading = defaultdict[tuple[str, str], threading.Lock](threading.Lock)
 
 
 def connection_to(
@@ -65,24 +72,29 @@ def knock(connection: Connection, host: FeedHost) -> None:
 
 
 def login_for(host: FeedHost) -> Login:
+    """Lanes that start together share one reading of the block."""
     if (name := host.spec.credentials) is None:
         return Login()
-    scheme = host.spec.address.scheme
-    try:
-        found = next(
-            ((kind, fields) for kind in block_types(scheme) if (fields := read_block(kind, name)) is not None), None
-        )
-    except UnavailableError as error:
-        if (scheme, name) in _last_read:
-            return _last_read[scheme, name]
-        raise HostError(f"the credentials {name} can't be read: {error}") from error
-    if found is None:
-        raise HostError(missing_block(host.spec))
-    kind, fields = found
-    _check_fields(name, fields)
-    secrets = {field: fields.get(field) or None for field in ("password", "private_key", "token")}
-    login = _last_read[scheme, name] = Login(**secrets) if kind == LOGIN_TYPE else Login(cloud=fields)
-    return login
+    key = host.spec.address.scheme, name
+    with _reading[key]:
+        read_at, login = _last_read.get(key, (0.0, None))
+        if login is None or time.monotonic() - read_at > FRESH:
+            try:
+                login = _read_login(host.spec, name)
+            except UnavailableError as error:
+                if login is None:
+                    raise HostError(f"the credentials {name} can't be read: {error}") from error
+            _last_read[key] = time.monotonic(), login
+        return login
+
+
+def _read_login(host: HostSpec, name: str) -> Login:
+    for kind in block_types(host.address.scheme):
+        if (fields := read_block(kind, name)) is not None:
+            _check_fields(name, fields)
+            secrets = {field: fields.get(field) or None for field in ("password", "private_key", "token")}
+            return Login(**secrets) if kind == LOGIN_TYPE else Login(cloud=fields)
+    raise HostError(missing_block(host))
 
 
 def _check_fields(block: str, fields: Mapping[str, object]) -> None:
