@@ -2,6 +2,8 @@
 
 import os
 
+import certifi
+
 from models.settings import settings
 
 NO_TELEMETRY = {
@@ -30,6 +32,25 @@ def own_variables() -> dict[str, str]:
     }
 
 
+def mover_variables() -> dict[str, str]:
+    """The operator's own `PREFECT_*` variables override only the tuning."""
+    tuning = {
+        "PREFECT_LOGGING_EXTRA_LOGGERS": "transports",
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",  # the rest of a run's log is in Prefect
+        "PREFECT_WORKER_QUERY_SECONDS": "0.02",  # the least between polls; see `Mover.get_and_submit_flow_runs`
+    }
+    if settings().embeds_prefect:
+        # Each of a run's eight Prefect clients would spend 20 ms loading authorities that plain HTTP never uses.
+        one = settings().directory("prefect") / f"authority-{settings().mover_name}.pem"
+        one.write_text("".join(certifi.contents().partition("-----END CERTIFICATE-----\n")[:2]), "ascii")
+        tuning["PREFECT_API_SSL_CERT_FILE"] = str(one)
+    return _unless_set(tuning) | own_variables()
+
+
+def _unless_set(variables: dict[str, str]) -> dict[str, str]:
+    return {name: os.environ.get(name, value) for name, value in variables.items()}
+
+
 def point_at_server() -> None:
     """Call before Prefect is imported, since it reads its settings then."""
     os.environ.update(own_variables())
@@ -46,7 +67,7 @@ def server_variables() -> dict[str, str]:
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
     return (
-        {name: os.environ.get(name, value) for name, value in tuning.items()}
+        _unless_set(tuning)
         | own_variables()
         | {
             "PREFECT_SERVER_API_AUTH_STRING": str(config.api_auth),

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from typing import IO
 
-from deployments.environment import own_variables, server_variables
+from deployments.environment import mover_variables, server_variables
 from models.feeds import load_feeds
 from models.ledger import reading
 from models.settings import settings
@@ -26,12 +26,6 @@ from tradewind.service import ANSWERING, READY, wait_for_server
 
 STOPPING = 15.0  # seconds that a service gets before it is killed
 RESTART_PAUSE = 1.0
-
-MOVER_TUNING = {
-    "PREFECT_LOGGING_EXTRA_LOGGERS": "transports",
-    "PREFECT_WORKER_QUERY_SECONDS": "0.02",  # the least between polls; see `Mover.get_and_submit_flow_runs`
-    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",  # the rest of a run's log is in Prefect
-}
 
 
 class Service:
@@ -116,8 +110,7 @@ def running(say: Callable[[str], object], *, mover_only: bool = False) -> Iterat
         if config.embeds_prefect and not mover_only:
             services.append(Service("server", "The Prefect server", server_variables()))
             stack.callback(services[-1].stop)
-        tuning = {name: os.environ.get(name, value) for name, value in MOVER_TUNING.items()}
-        services.append(mover := Service("mover", "The Mover", tuning | own_variables() | {"TRADEWIND_GROUP": group}))
+        services.append(mover := Service("mover", "The Mover", mover_variables() | {"TRADEWIND_GROUP": group}))
         stack.callback(mover.stop)
         if not mover_only:
             accounts.ensure_administrator()

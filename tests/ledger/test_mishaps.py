@@ -3,14 +3,14 @@
 import pytest
 
 from deployments.wake import take_owed
-from models import deliveries, failures, retention, retrievals
+from models import deliveries, failures, retention, retrievals, sqlite
 from models.intake import Arrival
 from models.ledger import reading, writing
 from models.network import load_network
 from models.outcomes import Duty
 from models.tables import SELECTED, records
 from rules.entries import Entry
-from rules.errors import StoreFullError
+from rules.errors import StoreFullError, UnavailableError
 from tasks.actions import feed_named
 from tasks.owner import Owner
 from tasks.parcels import claim_parcels
@@ -147,3 +147,12 @@ def test_delivered_files_are_not_purged_for_a_file_that_would_still_not_fit(tw, 
     assert len(tw.stored()) == 2
     retention.make_room(feed_named("D"), 6)
     assert len(tw.stored()) == 1
+
+
+def test_a_writer_that_is_kept_waiting_says_so_and_leaves_the_turn_to_the_next(offline, monkeypatch):
+    monkeypatch.setattr(sqlite, "PATIENCE", 0.1)
+    with writing(), pytest.raises(UnavailableError, match="another writer has held it"), writing():
+        pass
+    monkeypatch.undo()
+    offline.apply({}, {"D": {}})
+    assert offline.statuses("D") == []

@@ -138,3 +138,15 @@ def test_prefect_deploy_takes_our_prefect_yaml(tw):
     after = deployment("housekeeping/tradewind")
     assert after["updated"] != before["updated"]
     assert (after["id"], after["entrypoint"], after["pull_steps"]) == (before["id"], before["entrypoint"], [])
+
+
+def test_a_run_takes_the_prefect_settings_in_its_job_variables(tw, feed, site):
+    id = deployment(f"disseminate/{feed(site('out').host())}")["id"]
+    quiet, usual = (
+        api.call("POST", f"/deployments/{id}/create_flow_run", {"job_variables": {"env": variables}}).json()
+        for variables in ({"PREFECT_LOGGING_TO_API_ENABLED": "false"}, {})
+    )
+    for run in quiet, usual:
+        eventually(lambda run=run: api.call("GET", f"/flow_runs/{run['id']}").json()["state_type"] == "COMPLETED")
+    eventually(lambda: tw.logs(usual))
+    assert tw.logs(quiet) == []
