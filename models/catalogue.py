@@ -75,7 +75,7 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
     touched = {
         name
         for name, spec in after.destinations.items()
-        if name in saved["Destination"] or not {*spec.hosts, spec.source_host}.isdisjoint(saved["Host"])
+        if name in saved["Destination"] or not spec.associations.keys().isdisjoint(saved["Host"])
     }
     before = {
         feed.id: feed for feed in load_feeds(db, [id for n, id in _ids(db, destinations).items() if n in touched])
@@ -88,8 +88,7 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
     _save(db, destinations, without_hosts)
     host_ids, destination_ids = _ids(db, hosts), _ids(db, destinations)
     for name in saved["Destination"]:
-        destination = after.destinations[name]
-        priorities = destination.hosts | ({destination.source_host: 0} if destination.source_host else {})
+        priorities = after.destinations[name].associations
         _associate(db, destination_ids[name], {host_ids[host]: priority for host, priority in priorities.items()})
     save_groups(db, after, host_ids)
 

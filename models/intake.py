@@ -14,7 +14,18 @@ from models import copies, failures, store
 from models.feeds import Feed, current
 from models.fleet import fleet
 from models.ledger import insert_all
-from models.moves import KEPT_FOR, SUPERSEDED, THESE, Move, forget, move, purge_time, supersede, write_history
+from models.moves import (
+    KEPT_FOR,
+    ONE_TRANSFER,
+    SUPERSEDED,
+    THESE,
+    Move,
+    forget,
+    move,
+    purge_time,
+    supersede,
+    write_history,
+)
 from models.network import Network
 from models.tables import LATEST, SELECTED, Destination, Transfer, destinations, files, history, transfers
 from rules.aliases import Routing
@@ -307,7 +318,7 @@ class _Intake:
                 moves[columns.pop("status"), entry.note].append(columns)
         for (status, note), rows in moves.items():
             _RETRIEVED[status](self._db, note, ids=[row["one"] for row in rows])
-            self._db.execute(_ONE_TRANSFER, rows)
+            self._db.execute(ONE_TRANSFER, rows)
         going_on = {row["one"] for rows in moves.values() for row in rows}
         if repeats := [a.retrieval.id for a in self._arrivals if a.retrieval and a.retrieval.id not in going_on]:
             forget(self._db, transfers.c.id.in_(repeats))
@@ -338,7 +349,6 @@ _LATEST = (
 _RETRIEVED = {status: Move(THESE, status) for status in (Status.WAIT, Status.HOLD, Status.STOP, Status.FAIL)}
 _FRESH_START = {"host_id": None, "mover": None, "starts": 0, "requeues": 0, "warned": False}
 _ONE_FILE = files.update().where(files.c.id == sa.bindparam("one"))
-_ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))
 _ONE_DESTINATION = destinations.update().where(destinations.c.id == sa.bindparam("one"))
 
 

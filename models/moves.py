@@ -21,6 +21,7 @@ Note = str | Callable[[Transfer], str]
 NOW = sa.bindparam("now", callable_=lambda: time.time(), type_=sa.Float)
 THESE = transfers.c.id.in_(sa.bindparam("ids", expanding=True))
 OWNED = THESE & (transfers.c.run_id == sa.bindparam("owner"))
+ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))
 _NEW_HISTORY = history.insert()
 
 

@@ -14,7 +14,7 @@ from models.deliveries import end_offers
 from models.events import give
 from models.feeds import Feed, FeedHost, current, destination_row, lines, save_selection, update_destination
 from models.fleet import fleet
-from models.moves import NOW, OWNED, Move, Where, leave_litter, move, owned, requeue
+from models.moves import NOW, ONE_TRANSFER, OWNED, Move, Where, leave_litter, move, owned, requeue
 from models.reach import Reach, is_open
 from models.runs import check_owner
 from models.tables import DELIVERABLE, SELECTED, Transfer, transfers
@@ -96,7 +96,7 @@ class Dispatch:
         rows = record(self.db, note, ids=list(by_id), owner=self._run_id)
         names = [{"one": row.id, "delivered": by_id[row.id].name} for row in rows if by_id[row.id].name != row.target]
         if names:
-            self.db.execute(_ONE_TRANSFER, names)
+            self.db.execute(ONE_TRANSFER, names)
         if not_lately := now - (self._row.last_transfer_at or 0) > 0.5:
             update_destination(self.db, self.feed.id, last_transfer_at=now)
         routine = not (not_lately or self.selection.failures or self.selection.passes or self.selection.fallback)
@@ -257,4 +257,3 @@ class Dispatch:
 
 _DONE = Move(OWNED, Status.DONE, error=None, temporary=None)
 _DONE_AND_LET_GO = Move(OWNED, Status.DONE, error=None, temporary=None, purge_at=NOW)
-_ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))

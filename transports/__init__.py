@@ -9,7 +9,7 @@ from transports.quoting import withhold_login
 _TRANSPORTS = {
     "file": "transports.file:FileTransport",
     "sftp": "transports.sftp:SftpTransport",
-    "ssh": "transports.shell:ShellTransport",
+    "ssh": "transports.ssh.transport:ShellTransport",
     "ftp": "transports.ftp:FtpTransport",
     "ftps": "transports.ftp:FtpTransport",
     "http": "transports.http:HttpTransport",

@@ -17,7 +17,8 @@ from rules.entries import Entry, Kind
 from rules.errors import FileError, HostError, MissingError
 from rules.names import printable
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
-from transports.posix import TEMPORARY_GONE, Chmod, cant, changed, check_resumable, check_source, impossible, kind_of
+from transports.failures import TEMPORARY_GONE, cant, changed, check_resumable, check_source, impossible
+from transports.posix import Chmod, kind_of
 
 _BLOCK = 1 << 20
 # Linux can hold a directory that we may enter but not read.

@@ -148,6 +148,11 @@ class DestinationSpec(Spec):
     properties: WrittenProperties = Field(default_factory=dict)
     """Further settings under OpenECPDS's keys, as a mapping or as text."""
 
+    @property
+    def associations(self) -> dict[str, int]:
+        """Every Host that it uses, with its priority."""
+        return self.hosts | ({self.source_host: 0} if self.source_host else {})
+
     @cached_property
     def options(self) -> DestinationProperties:
         return parse_properties(DestinationProperties, self.properties)

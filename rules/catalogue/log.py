@@ -55,12 +55,12 @@ def entries(before: Catalogue, after: Catalogue, host_ids: Mapping[str, int]) ->
             yield Entry(name, Kind.CREATED, settings_of(DestinationSpec()), settings_of(new))
         elif old is not new and settings_of(old) != settings_of(new):
             yield Entry(name, Kind.SETTINGS, settings_of(old), settings_of(new))
-        had = old.hosts if old else {}
-        for host, priority in (had | new.hosts).items():
+        had, has = old.associations if old else {}, new.associations
+        for host, priority in (had | has).items():
             spec = after.hosts.get(host) or before.hosts[host]
             snapshot = {"id": host_ids[host], "name": host, "address": spec.address.server, "priority": priority}
             for kind, was, now in _host_changes(
-                had.get(host), new.hosts.get(host), before.hosts.get(host), after.hosts.get(host)
+                had.get(host), has.get(host), before.hosts.get(host), after.hosts.get(host)
             ):
                 yield Entry(name, kind, was, now, snapshot)
 

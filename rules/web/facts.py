@@ -1,7 +1,7 @@
 """Times, sizes and ETags, as web servers write them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
@@ -133,6 +133,14 @@ def http_time(text: str | None) -> float | None:
         return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         return None
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Seconds, by the server's own clock if it names a time."""
+    written = headers.get("retry-after")
+    if (until := http_time(written)) is not None:
+        return max(until - (http_time(headers.get("date")) or datetime.now(UTC).timestamp()), 0)
+    return whole_number(written)
 
 
 def bare_etag(text: str | None) -> str | None:

@@ -98,3 +98,10 @@ def test_a_host_that_an_operator_disabled_stays_so_until_a_catalogue_mentions_it
     tw.apply({"shared": SHARED | {"enabled": True}})
     tw.apply({"shared": SHARED})
     assert tw.host("A", "shared")["enabled"] is True
+
+
+def test_an_edit_of_its_source_host_is_in_a_destination_s_log(tw):
+    source = {"type": "source", "url": "file:///archive"}
+    tw.apply({"origin": source}, {"A": {"hosts": {"shared": 1}, "source_host": "origin"}})
+    tw.apply({"origin": source | {"max_connections": 2}})
+    assert latest(tw, "A") == ("Host settings changed", 0)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from rules.errors import HostError
 from rules.properties.cloud import S3Options
 from transports.cloud.tokens import logging_in
-from transports.cloud.wire import Route
+from transports.curl import Route
 from transports.quoting import withhold
 
 

@@ -16,8 +16,9 @@ from xml.etree.ElementTree import Element
 from rules.entries import Entry
 from rules.errors import HostError
 from rules.properties.cloud import MIB, server_url
+from rules.web.facts import http_time
 from transports.cloud.parts import Body, Limits, Part
-from transports.cloud.refusals import http_time, xml
+from transports.cloud.refusals import xml
 from transports.cloud.store import ObjectStore, Page, bare, block_of, misconfigured
 from transports.cloud.tokens import azure_token
 from transports.cloud.wire import Request

@@ -1,14 +1,13 @@
 """What a store's refusal means for the caller."""
 
 import json
-import time
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 from rules.errors import BusyError, FileError, HostError, MissingError
 from rules.names import printable
+from rules.web.facts import retry_after
 from transports.cloud.wire import Reply
 from transports.quoting import concealed
 
@@ -62,7 +61,7 @@ class Refusal(NamedTuple):
             error = json.loads(reply.body)["error"]
             message = str(error["message"])
             code = str(error["errors"][0]["reason"])
-        return cls(reply.server, reply.status, code, message, _retry_after(reply.headers.get("retry-after", "")))
+        return cls(reply.server, reply.status, code, message, retry_after(reply.headers))
 
     @property
     def no_bucket(self) -> bool:
@@ -93,17 +92,3 @@ def xml(document: bytes, expected: str) -> ElementTree.Element | None:
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
     return root if root.tag == expected else None
-
-
-def http_time(text: str | None) -> float | None:
-    try:
-        return parsedate_to_datetime(text or "").timestamp()
-    except ValueError:
-        return None
-
-
-def _retry_after(text: str) -> float | None:
-    if text.isdecimal():
-        return float(text)
-    when = http_time(text)
-    return None if when is None else max(when - time.time(), 0)

@@ -19,10 +19,12 @@ from rules.entries import Entry, Kind
 from rules.errors import FileError, HostError, MissingError, TradewindError
 from rules.names import printable
 from rules.properties.cloud import StoreOptions
+from rules.web.facts import http_time
 from transports.cloud.parts import Cutter, Limits, Part
-from transports.cloud.refusals import Refusal, http_time
-from transports.cloud.wire import Reply, Request, Route, Wire
+from transports.cloud.refusals import Refusal
+from transports.cloud.wire import Reply, Request, Wire
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
+from transports.curl import Route
 
 _ABORT_GRACE = 0.5  # seconds that a failed upload waits for its parts to be discarded; that goes on afterwards
 _MOST_EMPTY_PAGES = 10_000  # in a row: a run of deleted objects makes a few

@@ -9,7 +9,7 @@ from typing import Any
 
 from rules.errors import HostError
 from rules.names import printable
-from transports.cloud.wire import Route
+from transports.curl import Route
 from transports.quoting import concealed, withhold
 
 Token = Callable[[], str]  # renews it when it nears its end

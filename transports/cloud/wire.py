@@ -4,38 +4,22 @@ Nothing of the caller's runs inside libcurl, so its errors need no carrying and 
 No redirect is followed, and no body is decoded or sent twice.
 """
 
-import os
-import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 import pycurl
 
 from rules.errors import HostError
-from rules.names import printable
 from rules.units import format_duration
 from transports.cloud.parts import Body
+from transports.curl import Heading, Route
 
 _LONGEST_REPLY = 32 << 20  # of those that are read whole; a page of a listing is a few megabytes at most
 _TICK = 0.05  # how soon a `close` is noticed
-_LOST = {pycurl.E_PARTIAL_FILE, pycurl.E_GOT_NOTHING, pycurl.E_SEND_ERROR, pycurl.E_RECV_ERROR}
-_LOST |= {pycurl.E_SEND_FAIL_REWIND}
-
-
-class Route(NamedTuple):
-    """How the server is reached."""
-
-    verify: bool
-    ca_file: str | None
-    proxy: str | None
-    connect_timeout: float
-    stall_timeout: float
 
 
 @dataclass(repr=False)
@@ -53,25 +37,16 @@ class Request:
         return f"{self.url}?{query}" if query else self.url
 
 
-class Reply:
+class Reply(Heading):
     """The answer to one request, as far as it has come."""
 
     def __init__(self, server: str, handle: pycurl.Curl) -> None:
+        super().__init__()
         self.server = server
         self.handle = handle
-        self.status = 0
-        self.headers: dict[str, str] = {}  # names in lower case
         self.blocks: deque[bytes] = deque()
         self.body = b""  # once `Wire.finish` has returned
         self.done = False
-
-    def take_header(self, line: bytes) -> None:
-        text = line.decode("latin-1").strip()
-        if text.startswith("HTTP/"):  # a proxy's answer, or a `100 Continue`, may come before the store's
-            self.status, self.headers = int(text.split()[1][:3]), {}
-        elif text:
-            name, _, value = text.partition(":")
-            self.headers[name.lower()] = value.strip()
 
 
 class Wire:
@@ -92,7 +67,7 @@ class Wire:
             raise HostError("the credentials hold a line break or another character that can't be sent")
         with self._lock:
             self._check_open()
-            handle = self._idle.pop() if self._idle else self._new_handle()
+            handle = self._idle.pop() if self._idle else self.route.handle()
             reply = Reply(urlsplit(request.url).netloc, handle)
             _prepare(handle, request, reply)
             self._multi.add_handle(handle)
@@ -172,11 +147,11 @@ class Wire:
         for handle in finished:
             self._retire(handle)
         for handle, code, detail in failed:
-            reply, errno = self._running[handle], handle.getinfo(pycurl.OS_ERRNO)
+            failure = self.route.failure(self._running[handle].server, handle, code, detail)
             refused = handle.getinfo(pycurl.RESPONSE_CODE) >= 400
             self._retire(handle)
             if not refused:  # a server may refuse an upload and hang up on the rest of it
-                raise _failure(reply.server, code, detail, errno)
+                raise failure
 
     def _retire(self, handle: pycurl.Curl) -> None:
         self._multi.remove_handle(handle)
@@ -186,24 +161,6 @@ class Wire:
     def _check_open(self) -> None:
         if self._closed:
             raise HostError("the connection was closed")
-
-    def _new_handle(self) -> pycurl.Curl:
-        handle = pycurl.Curl()
-        handle.setopt(pycurl.NOSIGNAL, True)
-        handle.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)  # a socket, and so a window, for each part
-        handle.setopt(pycurl.USERAGENT, "Tradewind")
-        handle.setopt(pycurl.PROXY, self.route.proxy or "")
-        handle.setopt(pycurl.NOPROXY, "")
-        handle.setopt(pycurl.TCP_KEEPALIVE, True)
-        handle.setopt(pycurl.SOCKOPTFUNCTION, _keep_little_unsent)
-        handle.setopt(pycurl.BUFFERSIZE, 256 << 10)
-        handle.setopt(pycurl.UPLOAD_BUFFERSIZE, 256 << 10)
-        handle.setopt(pycurl.SSL_VERIFYPEER, self.route.verify)
-        handle.setopt(pycurl.SSL_VERIFYHOST, 2 * self.route.verify)
-        if self.route.ca_file:
-            handle.setopt(pycurl.CAINFO, os.fsencode(self.route.ca_file))
-            handle.unsetopt(pycurl.CAPATH)
-        return handle
 
 
 def _prepare(handle: pycurl.Curl, request: Request, reply: Reply) -> None:
@@ -222,25 +179,9 @@ def _prepare(handle: pycurl.Curl, request: Request, reply: Reply) -> None:
         handle.setopt(pycurl.USERNAME, key_id)
         handle.setopt(pycurl.PASSWORD, secret)
     # Waiting for `100 Continue` would cost each upload a round trip.
-    handle.setopt(pycurl.HTTPHEADER, ["Expect:", *(f"{name}: {value}" for name, value in request.headers.items())])
+    handle.setopt(
+        pycurl.HTTPHEADER,
+        ["Expect:", "User-Agent: Tradewind", *(f"{name}: {value}" for name, value in request.headers.items())],
+    )
     handle.setopt(pycurl.HEADERFUNCTION, reply.take_header)
     handle.setopt(pycurl.WRITEFUNCTION, reply.blocks.append)
-
-
-def _keep_little_unsent(descriptor: int, _purpose: int) -> int:
-    """Else the kernel takes megabytes at once, and a slow link then looks stalled while they drain."""
-    borrowed = socket.socket(fileno=descriptor)
-    with suppress(OSError):
-        borrowed.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 128 << 10)
-    borrowed.detach()
-    return 0
-
-
-def _failure(server: str, code: int, detail: str, errno: int) -> HostError:
-    if code in _LOST:
-        return HostError(f"the connection to {server} was lost")
-    if code == pycurl.E_COULDNT_CONNECT and errno:
-        return HostError(f"can't connect to {server}: {os.strerror(errno).lower()}")
-    if code == pycurl.E_PEER_FAILED_VERIFICATION:
-        return HostError(f"the certificate of {server} is not trusted (see caFile): {printable(detail)}")
-    return HostError(f"can't talk to {server}: {printable(detail)}")

@@ -10,10 +10,10 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
 from rules.entries import Entry, Kind
-from rules.errors import FileError, HostError, MissingError
-from rules.names import printable
+from rules.errors import FileError, HostError
 from rules.versions import ZONE_STEP
 from transports.contract import LARGEST_LISTING
+from transports.failures import cant
 from transports.ftp.control import Reply
 from transports.ftp.data import Ports, RefusedError, Transfer
 from transports.ftp.listing import ListParser, parse_facts, parse_mlsd, parse_size, parse_timestamp
@@ -44,10 +44,6 @@ class Look(NamedTuple):
 
     def differs_from(self, other: "Look") -> bool:
         return any(None not in pair and pair[0] != pair[1] for pair in zip(self, other, strict=True))
-
-
-def file_error(action: str, path: str, cause: object, *, missing: bool = False) -> FileError:
-    return (MissingError if missing else FileError)(f"can't {action} {printable(path)}: {cause}")
 
 
 class Remote:
@@ -89,7 +85,7 @@ class Remote:
             while batch := list(islice(entries, _AT_ONCE)):
                 yield from self._completed(directory, batch, doubted=doubted)
         if _CUT_SHORT.search(ending.text):
-            raise file_error("finish listing", directory, ending)
+            raise cant("finish listing", directory, ending)
 
     def as_listed(self, path: str, look: Look) -> Entry:
         """Describe a file with the time that a listing shows, which can differ from MDTM's by any zone.
@@ -134,15 +130,15 @@ class Remote:
         """From within the directory: LIST takes an argument for a pattern, and one that matches nothing for empty."""
         moves = directory not in ("", ".")
         if moves and (reply := self._control.ask(f"CWD {self._control.argument(directory)}")).refused:
-            raise file_error("list", directory, reply, missing=reply.may_be_missing)
+            raise cant("list", directory, reply, missing=reply.may_be_missing)
         try:
             result = self._list_here(spool)
         except RefusedError as refusal:
             if moves:
                 self._go_home()
-            raise file_error("list", directory, refusal) from None
+            raise cant("list", directory, refusal) from None
         except OSError as error:
-            raise file_error("keep the listing of", directory, error.strerror) from None
+            raise cant("keep the listing of", directory, error.strerror) from None
         if moves:
             self._go_home()
         return result

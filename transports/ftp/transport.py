@@ -14,15 +14,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from rules.entries import Entry
-from rules.errors import ChangedError, FileError, HostError
+from rules.errors import FileError, HostError
 from rules.names import printable
 from rules.properties.ftp import FtpOptions
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
+from transports.failures import TEMPORARY_GONE, cant, changed
 from transports.ftp.control import Reply
 from transports.ftp.data import BLOCK, Ports, RefusedError, Transfer
 from transports.ftp.listing import parse_size
 from transports.ftp.login import Dialler
-from transports.ftp.remote import Look, Remote, file_error
+from transports.ftp.remote import Look, Remote
 
 _NO_SUCH_DIRECTORY = (450, 451, 550, 553)  # each is some server's answer to STOR or MKD there
 
@@ -71,9 +72,9 @@ class FtpTransport(Transport):
             else:
                 after = self._finish_download(path, transfer, before, received)
             if before.differs_from(after):
-                raise ChangedError(f"{printable(path)} changed while it was being read")
+                raise changed(path)
             if before.size not in (None, received):
-                raise file_error("read", path, f"the server sent {received} bytes of a file of {before.size}")
+                raise cant("read", path, f"the server sent {received} bytes of a file of {before.size}")
             return self._remote.as_listed(path, before)._replace(size=received)
 
     def stage(self, upload: Upload) -> Verified:
@@ -84,12 +85,12 @@ class FtpTransport(Transport):
                 transfer.start()
             except RefusedError as refusal:
                 missing = refusal.reply.code in _NO_SUCH_DIRECTORY and not upload.offset
-                raise file_error("write", upload.path, refusal, missing=missing) from None
+                raise cant("write", upload.path, refusal, missing=missing) from None
             sent = self._send(upload, transfer)
             try:
                 transfer.finish()
             except RefusedError as refusal:
-                raise file_error("write", upload.path, refusal) from None
+                raise cant("write", upload.path, refusal) from None
             except HostError as error:
                 # Only under a name of its own does the size prove anything.
                 if sent is None or not upload.temporary or self._options.ignore_check:
@@ -108,7 +109,7 @@ class FtpTransport(Transport):
         with self._operation():
             reply = self._control.ask(f"MKD {self._control.argument(path)}")
             if reply.refused and not self._remote.is_directory(path):
-                raise file_error("make the directory", path, reply, missing=reply.code in _NO_SUCH_DIRECTORY)
+                raise cant("make the directory", path, reply, missing=reply.code in _NO_SUCH_DIRECTORY)
 
     def publish(self, upload: Upload, upcoming: Upload | None = None) -> None:
         if upload.temporary is None:
@@ -134,7 +135,7 @@ class FtpTransport(Transport):
         with self._operation():
             reply = self._control.ask(f"DELE {self._control.argument(path)}")
             if reply.refused and not self._remote.is_gone(path, reply):
-                raise file_error("remove", path, reply)
+                raise cant("remove", path, reply)
 
     def close(self) -> None:
         self._dialler.sockets.close()
@@ -190,8 +191,8 @@ class FtpTransport(Transport):
                 return self._start_download(path, 0)
             unseen = transfer.before[0].refused
             if unseen and self._remote.is_directory(path):
-                raise file_error("read", path, "it is a directory") from None
-            raise file_error("read", path, refusal, missing=unseen and refusal.reply.may_be_missing) from None
+                raise cant("read", path, "it is a directory") from None
+            raise cant("read", path, refusal, missing=unseen and refusal.reply.may_be_missing) from None
         return transfer, Look.of(transfer.before), offset if transfer.before[-1].code == 350 else 0
 
     def _finish_download(self, path: str, transfer: Transfer, before: Look, received: int) -> Look:
@@ -202,7 +203,7 @@ class FtpTransport(Transport):
             if transfer.in_step and before.differs_from(Look.of(transfer.after)):
                 return Look.of(transfer.after)
             if isinstance(error, RefusedError):
-                raise file_error("read", path, error) from None
+                raise cant("read", path, error) from None
             if received != before.size:
                 raise
             with self._reconnected(error):
@@ -215,7 +216,7 @@ class FtpTransport(Transport):
         self._control.argument(upload.path)  # an impossible name fails before the bytes are sent
         # Not REST: on a file that was deleted meanwhile it leaves a hole, and the size comes out right.
         if upload.offset and self._remote.size(path) != upload.offset:
-            raise file_error("resume", upload.path, f"the server no longer holds exactly {upload.offset} bytes of it")
+            raise cant("resume", upload.path, f"the server no longer holds exactly {upload.offset} bytes of it")
         command = "APPE" if upload.offset else "STOR"
         return Transfer(self._ports, f"{command} {argument}", after=self._after_upload(upload))
 
@@ -237,7 +238,7 @@ class FtpTransport(Transport):
                     transfer.finish()
             else:
                 transfer.abandon()
-            raise file_error("write", upload.path, f"it should have {upload.size} bytes, but has {sent}")
+            raise cant("write", upload.path, f"it should have {upload.size} bytes, but has {sent}")
         return sent
 
     def _verify(self, upload: Upload, sent: int | None, *replies: Reply) -> Verified:
@@ -246,10 +247,10 @@ class FtpTransport(Transport):
         # A drop box refuses SIZE, and a recipient may have taken the file already.
         if self._options.ignore_check or (size := parse_size(replies[0].value)) is None:
             if upload.offset:
-                raise file_error("resume", upload.path, "the server did not confirm its size")
+                raise cant("resume", upload.path, "the server did not confirm its size")
             return Verified.NOTHING
         if size != sent:
-            raise file_error("write", upload.path, f"the server holds {size} bytes of the {sent} sent")
+            raise cant("write", upload.path, f"the server holds {size} bytes of the {sent} sent")
         self._measured = upload, size
         return Verified.SIZE
 
@@ -279,9 +280,9 @@ class FtpTransport(Transport):
         That file is moved aside rather than deleted, so that it can be put back if it wasn't the obstacle.
         """
         if self._remote.is_gone(temporary, refusal):
-            raise self._rename_error(path, "the temporary file is gone")
+            raise self._rename_error(path, TEMPORARY_GONE)
         if self._remote.is_directory(path):
-            raise file_error("write", path, "it is a directory")
+            raise cant("write", path, "it is a directory")
         directory, name = posixpath.split(temporary)
         aside = posixpath.join(directory, f".old{name}")
         if not self._options.delete_on_rename or self._rename(path, aside):
@@ -289,13 +290,13 @@ class FtpTransport(Transport):
         if not (failure := self._rename(temporary, path)):
             self._control.ask(f"DELE {self._control.argument(aside)}")
         elif self._rename(aside, path):
-            raise file_error("replace", path, f"{failure}; the earlier file is now {printable(aside)}")
+            raise cant("replace", path, f"{failure}; the earlier file is now {printable(aside)}")
         else:
             raise self._rename_error(path, failure)
 
     def _rename_error(self, path: str, cause: object) -> FileError:
         hint = f"{self._endpoint.scheme}.usetmp = no writes under the final name"
-        return file_error("rename the upload to", path, f"{cause} ({hint})")
+        return cant("rename the upload to", path, f"{cause} ({hint})")
 
     def _drop_opened_early(self) -> None:
         if self._opened_early:

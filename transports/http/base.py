@@ -5,16 +5,17 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from rules.entries import Entry
-from rules.errors import ChangedError, FileError, HostError
-from rules.names import printable
+from rules.errors import FileError, HostError
 from rules.properties.http import WebOptions
 from rules.units import format_size
 from rules.versions import same_version
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
-from transports.http.body import BLOCK, Body
+from transports.curl import BLOCK
+from transports.failures import cant, changed
+from transports.http.body import Body
 from transports.http.connection import Request, Write
 from transports.http.download import AS_STORED, Download, describe
-from transports.http.replies import GONE, failure, refusal
+from transports.http.replies import GONE, refusal
 from transports.http.session import LoginError, Session
 
 HEAD = Request("HEAD", AS_STORED)
@@ -66,13 +67,13 @@ class WebTransport(Transport):
         if download.received >= _SECOND_LOOK and (version.etag or version.time):
             after = self._session.request(path, HEAD, further=True)
             if after.status == 200 and not same_version(version, describe(path, after, self._options)):
-                raise ChangedError(f"{printable(path)} changed while it was being read")
+                raise changed(path)
         return self._as_listed(version)
 
     def stage(self, upload: Upload) -> Verified:
         path, directory = upload.temporary or upload.path, posixpath.dirname(upload.path)
         if upload.offset:
-            raise failure("write", upload.path, "an upload over HTTP can't be resumed")
+            raise cant("write", upload.path, "an upload over HTTP can't be resumed")
         body = Body(upload.read, upload.size, upload.path)
         headers = {"content-type": "application/octet-stream"}
         # Asking first costs a round trip, and saves sending a large file to a refusal or a redirect.
@@ -83,7 +84,7 @@ class WebTransport(Transport):
         if not reply.ok:
             raise refusal("write", upload.path, reply, self.no_directory, _UPLOAD_HINTS.get(reply.status, ""))
         if not body.given_whole:
-            raise failure("write", upload.path, f"the server answered {reply} before it had the whole file")
+            raise cant("write", upload.path, f"the server answered {reply} before it had the whole file")
         if reply.url.partition("?")[0] == self._session.locate(path):
             self._welcome_in = directory
         return self._verify(upload, path, body.taken) if self._check_size else Verified.NOTHING
@@ -121,7 +122,7 @@ class WebTransport(Transport):
         size = reply.whole_size if reply.status == 200 and not reply.encoding else None
         if size not in (None, sent):
             cause = f"the server holds {size} bytes of the {sent} sent (ignoreCheck = yes if it never shows uploads)"
-            raise failure("write", upload.path, cause)
+            raise cant("write", upload.path, cause)
         return Verified.NOTHING if size is None else Verified.SIZE
 
     def _bounded(self, write: Write) -> Write:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from transports.http.replies import failure
-
-BLOCK = 512 << 10
+from transports.curl import BLOCK
+from transports.failures import cant
 
 
 class Body:
@@ -50,5 +49,5 @@ class Body:
         self._ended = not block
         if self.size is not None and (self.taken > self.size or (self._ended and self.taken < self.size)):
             has = self.taken if self._ended else "more"
-            raise failure("write", self._path, f"it should have {self.size} bytes, but has {has}")
+            raise cant("write", self._path, f"it should have {self.size} bytes, but has {has}")
         return block

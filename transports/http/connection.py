@@ -1,11 +1,8 @@
 """One request and its reply, over a libcurl handle that keeps its connection and its cookies."""
 
-import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,24 +10,15 @@ from urllib.parse import urlsplit
 import pycurl
 
 from rules.errors import HostError
-from rules.names import printable
-from rules.properties.http import WebOptions
-from rules.properties.methods import EctransOptions
 from rules.units import format_duration
-from transports.http.body import BLOCK, Body
+from transports.curl import BLOCK, Heading, Route
+from transports.http.body import Body
 from transports.http.replies import Reply
 
 Write = Callable[[bytes], object]
 
 _UNWANTED = 64 << 10  # bytes of a body that are read and dropped, to keep the connection
 _LONGEST_HOLD = 0.1  # seconds for which received bytes are gathered, so that the caller sees a slow transfer move
-_LOST = (
-    pycurl.E_PARTIAL_FILE,
-    pycurl.E_GOT_NOTHING,
-    pycurl.E_SEND_ERROR,
-    pycurl.E_RECV_ERROR,
-    pycurl.E_SEND_FAIL_REWIND,
-)
 
 
 @dataclass(frozen=True)
@@ -46,34 +34,15 @@ class Request:
 class Connection:
     """To one origin. It connects at its first request, and again if the server has hung up since the last."""
 
-    def __init__(self, origin: str, options: WebOptions, limits: EctransOptions, closed: threading.Event) -> None:
+    def __init__(self, origin: str, route: Route, closed: threading.Event) -> None:
         parts = urlsplit(origin)
         self.server = parts.netloc if parts.port else f"{parts.netloc}:{443 if parts.scheme == 'https' else 80}"
-        self._options, self._limits, self._closed = options, limits, closed
-        self._curl = pycurl.Curl()
-        self._set(
-            {
-                pycurl.NOSIGNAL: True,
-                pycurl.NOPROGRESS: False,
-                # Over distance HTTP/2's windows hold a transfer back, and one file at a time gains nothing from it.
-                pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
-                pycurl.CONNECTTIMEOUT_MS: max(round(limits.connect_timeout * 1000), 1),
-                pycurl.TCP_KEEPALIVE: True,
-                pycurl.SOCKOPTFUNCTION: _keep_send_queue_short,
-                pycurl.BUFFERSIZE: BLOCK,
-                pycurl.UPLOAD_BUFFERSIZE: BLOCK,
-                pycurl.COOKIEFILE: "",
-                pycurl.PROXY: options.proxy or "",
-                pycurl.NOPROXY: "",
-                pycurl.SSL_VERIFYPEER: options.ssl_validation,
-                pycurl.SSL_VERIFYHOST: 2 if options.ssl_validation else 0,
-            }
-        )
-        if options.ca_file:
-            self._set({pycurl.CAINFO: os.fsencode(options.ca_file), pycurl.CAPATH: None})
+        self._route, self._closed = route, closed
+        self._curl = route.handle()
+        self._set({pycurl.NOPROGRESS: False, pycurl.COOKIEFILE: ""})
 
     def exchange(self, url: str, request: Request, headers: Mapping[str, str]) -> Reply:
-        exchange = _Exchange(url, request, self._limits.stall_timeout, self._closed)
+        exchange = _Exchange(url, request, self._route.stall_timeout, self._closed)
         body = request.body
         self._set(
             {
@@ -86,7 +55,7 @@ class Connection:
                 pycurl.ACCEPT_ENCODING: "" if request.decode else None,
                 pycurl.HTTPHEADER: [f"{name}: {value}".strip().encode() for name, value in headers.items()],
                 pycurl.PREREQFUNCTION: exchange.on_connected,
-                pycurl.HEADERFUNCTION: exchange.on_header,
+                pycurl.HEADERFUNCTION: exchange.take_header,
                 pycurl.WRITEFUNCTION: exchange.on_data,
                 pycurl.READFUNCTION: exchange.on_room,
                 pycurl.SEEKFUNCTION: exchange.on_rewind,
@@ -105,10 +74,10 @@ class Connection:
         if self._closed.is_set():
             raise HostError(f"the connection to {self.server} was closed")
         if exchange.stalled:
-            raise HostError(f"{self.server} made no progress for {format_duration(self._limits.stall_timeout)}")
+            raise HostError(f"{self.server} made no progress for {format_duration(self._route.stall_timeout)}")
         # A server that refuses an upload may hang up on the rest of it.
         if broken and not exchange.declined and exchange.status < 400:
-            raise HostError(printable(self._explain(*broken.args)))
+            raise self._route.failure(self.server, self._curl, *broken.args)
         return exchange.reply()
 
     def close(self) -> None:
@@ -118,31 +87,16 @@ class Connection:
         for option, value in options.items():
             self._curl.setopt(option, value)
 
-    def _explain(self, code: int, detail: str) -> str:
-        if code in _LOST:
-            return f"the connection to {self.server} was lost: {detail}"
-        if code == pycurl.E_PEER_FAILED_VERIFICATION:
-            return f"the certificate of {self.server} is not trusted: {detail} (caFile names its authority)"
-        if code == pycurl.E_SSL_CACERT_BADFILE:
-            return f"can't read the certificate authorities in {self._options.ca_file or 'the system store'}"
-        if code == pycurl.E_OPERATION_TIMEDOUT:
-            detail = f"no answer within {format_duration(self._limits.connect_timeout)}"
-        elif code == pycurl.E_COULDNT_CONNECT and (number := self._curl.getinfo(pycurl.OS_ERRNO)):
-            detail = os.strerror(number).lower()
-        through = f" through the proxy {self._options.proxy}" if self._options.proxy else ""
-        return f"can't talk to {self.server}{through}: {detail}"
 
-
-class _Exchange:
+class _Exchange(Heading):
     """libcurl's callbacks for one request. They can't raise, so they keep the error and stop the transfer."""
 
     def __init__(self, url: str, request: Request, patience: float, closed: threading.Event) -> None:
+        super().__init__()
         self._url, self._request, self._patience, self._closed = url, request, patience, closed
-        self.status = 0
         self.pieces: list[bytes] = []
         self.error: BaseException | None = None
         self.stalled = self.declined = False
-        self._headers: dict[str, str] = {}
         self._write: Write | None = None
         self._asked = False
         self._held = self._dropped = self._moved = 0
@@ -150,18 +104,11 @@ class _Exchange:
         self._passed_at = time.monotonic()
 
     def reply(self) -> Reply:
-        return Reply(self._url, self.status, self._headers)
+        return Reply(self._url, self.status, self.headers)
 
     def on_connected(self, *_: object) -> int:
         self._moved_at = time.monotonic()
         return pycurl.PREREQFUNC_OK
-
-    def on_header(self, line: bytes) -> None:
-        if line.startswith(b"HTTP/"):  # libcurl has checked the line. An interim reply may have come before it
-            self.status, self._headers = int(line.split()[1][:3]), {}
-        else:
-            name, _, value = line.decode("latin-1").partition(":")
-            self._headers[name.lower()] = value.strip()
 
     def on_data(self, data: bytes) -> int | None:
         """libcurl gives 16 KiB at a time, which is too little to be worth the caller's while."""
@@ -216,10 +163,3 @@ class _Exchange:
         if self._moved_at is not None:
             self._moved_at += self._passed_at - started  # the caller's time is not the server's
         return not (self.error or self.declined)
-
-
-def _keep_send_queue_short(descriptor: int, _purpose: int) -> int:
-    """Else the kernel takes megabytes at once, and their slow way out looks like a stall."""
-    with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as end:
-        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, BLOCK // 2)
-    return 0

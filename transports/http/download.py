@@ -13,8 +13,9 @@ from rules.properties.http import WebOptions
 from rules.web.facts import bare_etag, http_time
 from rules.web.urls import encode_path
 from transports.contract import Begin
+from transports.failures import cant
 from transports.http.connection import Request, Write
-from transports.http.replies import Reply, failure
+from transports.http.replies import Reply
 
 AS_STORED = {"accept-encoding": "identity"}
 
@@ -99,7 +100,7 @@ class Download:
         return "html" in reply.headers.get("content-type", "").lower() and bool(_PAGE_START.search(start, 0, 1024))
 
     def _error(self, cause: str) -> FileError:
-        return failure("read", self._path, cause)
+        return cant("read", self._path, cause)
 
 
 def _is_stored(reply: Reply) -> bool:

@@ -10,10 +10,11 @@ from rules.names import printable
 from rules.web.facts import RowReader
 from rules.web.pages import read_index
 from transports.contract import Endpoint, Upload
+from transports.failures import cant
 from transports.http.base import HEAD, NO_HEAD, WebTransport, directory_path
 from transports.http.connection import Request
 from transports.http.download import AS_STORED, describe
-from transports.http.replies import failure, listing, listing_refusal
+from transports.http.replies import listing, listing_refusal
 
 _FIRST_BYTE = Request("GET", AS_STORED | {"range": "bytes=0-0"})
 _PAGE_END = re.compile(rb"(?:</(?:html|body|table|pre|ul)>|\]\s*\Z)", re.IGNORECASE)
@@ -46,7 +47,7 @@ class HttpTransport(WebTransport):
 
     def publish(self, upload: Upload, upcoming: Upload | None = None) -> None:
         if upload.temporary is not None:
-            raise failure("rename the upload to", upload.path, "plain HTTP can't rename, but WebDAV can")
+            raise cant("rename the upload to", upload.path, "plain HTTP can't rename, but WebDAV can")
 
     def _as_listed(self, version: Entry) -> Entry:
         """An index's clock may be in another zone than we were told, so the true time can't be compared with it.

@@ -1,15 +1,14 @@
 """A server's reply, and whose fault a refusal is."""
 
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import responses
 
 from rules.errors import BusyError, FileError, HostError, MissingError
-from rules.names import printable
-from rules.web.facts import http_time, whole_number
+from rules.web.facts import retry_after, whole_number
+from transports.failures import cant
 
 GONE = (404, 410)
 _UNWELL = (408, 421, 502, 504, 505, 511)
@@ -54,33 +53,22 @@ class Reply:
         found = re.match(r"bytes[ =](\d{1,18})-(\d{1,18})/", self.headers.get("content-range", ""))
         return found is not None and (int(found[1]), int(found[2]) + 1) == (offset, self.whole_size)
 
-    @property
-    def retry_after(self) -> float | None:
-        written = self.headers.get("retry-after")
-        if (until := http_time(written)) is not None:
-            return max(until - (http_time(self.headers.get("date")) or time.time()), 0)
-        return whole_number(written)
-
 
 def host_fault(method: str, reply: Reply, server: str) -> HostError | None:
     """The refusals that no other file would escape, other than of the login."""
     answered = f"{server} answered {reply}"
     if reply.status in (429, 503, 509) or (reply.status == 403 and "retry-after" in reply.headers):
-        return BusyError(answered, reply.retry_after)
+        return BusyError(answered, retry_after(reply.headers))
     if reply.redirects(method) and not reply.headers.get("location"):
         # This is how NOAA's servers turn away a client that is over its rate.
-        return BusyError(f"{answered} with nowhere to go, which may mean too many requests", reply.retry_after)
+        return BusyError(f"{answered} with nowhere to go, which may mean too many requests", retry_after(reply.headers))
     if reply.status == 407:
         return HostError(f"the proxy wants a login to reach {server}")
     return HostError(answered) if reply.status in _UNWELL else None
 
 
-def failure(action: str, path: str, cause: object, kind: type[FileError] = FileError) -> FileError:
-    return kind(f"can't {action} {printable(path)}: {cause}")
-
-
 def refusal(action: str, path: str, reply: Reply, missing: tuple[int, ...] = GONE, hint: str = "") -> FileError:
-    return failure(action, path, _answered(reply, hint), MissingError if reply.status in missing else FileError)
+    return cant(action, path, _answered(reply, hint), missing=reply.status in missing)
 
 
 def listing_refusal(reply: Reply, hint: str = "") -> HostError | FileError:
@@ -95,7 +83,7 @@ def listing(directory: str) -> Iterator[None]:
     try:
         yield
     except FileError as error:
-        raise failure("list", directory, error, type(error)) from None
+        raise cant("list", directory, error, missing=isinstance(error, MissingError)) from None
 
 
 def _answered(reply: Reply, hint: str) -> str:

@@ -12,6 +12,7 @@ from rules.names import printable
 from rules.properties.http import WebOptions
 from rules.web.urls import encode_path, origin
 from transports.contract import Endpoint
+from transports.curl import Route
 from transports.http.connection import Connection, Request
 from transports.http.replies import Reply, host_fault
 
@@ -36,7 +37,10 @@ class Session:
         # A redirect from port 80 to TLS on the same host leads to the same server.
         upgraded = self._home if urlsplit(self._home).port else self._home.replace("http:", "https:")
         self._trusted = {self._home, upgraded, *(options.trusted_origins or "").split(",")}
-        self._endpoint, self._options = endpoint, options
+        self._endpoint, limits = endpoint, endpoint.properties.ectrans
+        self._route = Route(
+            options.ssl_validation, options.ca_file, options.proxy, limits.connect_timeout, limits.stall_timeout
+        )
         self._private_headers, self._query = _credentials(endpoint, options)
         self._connections: dict[str, Connection] = {}
         self._closed = threading.Event()
@@ -99,7 +103,7 @@ class Session:
         connection = self._connections.pop(where, None)
         if len(self._connections) == _MOST_ORIGINS:
             self._connections.pop(next(iter(self._connections))).close()  # the one longest unused
-        connection = connection or Connection(where, self._options, self._endpoint.properties.ectrans, self._closed)
+        connection = connection or Connection(where, self._route, self._closed)
         self._connections[where] = connection
         return connection
 

@@ -10,10 +10,11 @@ from typing import ClassVar
 from rules.entries import Entry, Kind
 from rules.web.multistatus import QUESTION, Multistatus
 from transports.contract import Endpoint, Upload
+from transports.failures import TEMPORARY_GONE, cant
 from transports.http.base import WebTransport, directory_path
 from transports.http.body import Body
 from transports.http.connection import Request
-from transports.http.replies import GONE, Reply, failure, listing, listing_refusal, refusal
+from transports.http.replies import GONE, Reply, listing, listing_refusal, refusal
 
 _IN_PLACE_HINT = "webdav.usetmp = no writes under the final name"
 _MOVED = (200, 201, 204)
@@ -49,7 +50,7 @@ class WebdavTransport(WebTransport):
             self._replaced_last = self._holds_file("write", upload.path, further=reply is not None)
             reply = self._move(upload.temporary, upload.path, overwrite=True)
         if reply.status in GONE:
-            raise failure("rename the upload to", upload.path, f"the temporary file is gone ({_IN_PLACE_HINT})")
+            raise cant("rename the upload to", upload.path, f"{TEMPORARY_GONE} ({_IN_PLACE_HINT})")
         if reply.status not in _MOVED:
             raise refusal("rename the upload to", upload.path, reply, hint=_IN_PLACE_HINT)
 
@@ -65,7 +66,7 @@ class WebdavTransport(WebTransport):
         """False if the name is free, and `FileError` if it is a directory's. A server that won't say may hold one."""
         reply, found = self._propfind(path, depth=0, further=further)
         if reply.status == 207 and (entry := found.subject()) and entry.kind is Kind.DIRECTORY:
-            raise failure(action, path, "it is a directory")
+            raise cant(action, path, "it is a directory")
         return reply.status not in GONE
 
     def _list(self, directory: str, depth: int) -> tuple[Reply, Multistatus]:

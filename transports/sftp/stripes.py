@@ -13,8 +13,9 @@ from rules.errors import HostError
 from transports.contract import Upload
 from transports.sftp import wire
 from transports.sftp.pipeline import Pipeline, RefusedError
-from transports.sftp.upload import MOST_AHEAD, OpenFile, Writes
+from transports.sftp.requests import send_open
 from transports.sftp.wire import Packet
+from transports.sftp.writes import MOST_AHEAD, OpenFile, Writes
 from transports.ssh.session import SSH_ERRORS, SshSession
 
 _FAST_ENOUGH = 250e6  # bytes a second; where one channel's window allows this, the CPU is the limit
@@ -37,7 +38,7 @@ class Stripes:
         self._large_bytes = 0
         self._tried_in: str | None = None  # another directory may be on another kind of file system
 
-    def spread(self, file: OpenFile, path: bytes, upload: Upload) -> list[OpenFile]:
+    def spread(self, file: OpenFile, path: str, upload: Upload) -> list[OpenFile]:
         """The open temporary file on each channel that should write it. Raises `RefusedError`, with it closed."""
         remaining = (upload.size or 0) - upload.offset
         if self._wanted < 1 or remaining < _WORTH_SPREADING * self._window or self._session.server in _upset:
@@ -56,7 +57,7 @@ class Stripes:
             self._tried_in = directory
         return files
 
-    def _try(self, file: OpenFile, path: bytes, upload: Upload) -> list[OpenFile]:
+    def _try(self, file: OpenFile, path: str, upload: Upload) -> list[OpenFile]:
         """One byte goes beyond the end through another channel, and the first must see the file grow to there."""
         look = file.pipeline.send(Packet.FSTAT, file.handle)
         file.pipeline.flush()
@@ -92,7 +93,7 @@ class Stripes:
             return Pipeline(self._session)
         return None
 
-    def _open_on_each(self, path: bytes) -> list[OpenFile]:
+    def _open_on_each(self, path: str) -> list[OpenFile]:
         self._channels = [channel for channel in self._channels if not channel.closed]  # a server may end idle ones
         files = []
         for channel, request in [(channel, _send_open(channel, path)) for channel in self._channels]:
@@ -106,8 +107,8 @@ class Stripes:
         self._channels, self._wanted = [], 0
 
 
-def _send_open(channel: Pipeline, path: bytes, flags: int = 0) -> int:
+def _send_open(channel: Pipeline, path: str, flags: int = 0) -> int:
     """Never creates the file: if it was deleted, this attempt has been fenced off."""
-    request = channel.send(Packet.OPEN, path, wire.uint32(wire.OPEN_WRITE | flags), wire.NO_ATTRIBUTES)
+    request = send_open(channel, path, wire.OPEN_WRITE | flags)
     channel.flush()
     return request

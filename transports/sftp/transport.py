@@ -10,45 +10,46 @@ no change of mode or time unless configured, all of which drop boxes and gateway
 
 import posixpath
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
 from rules.entries import Entry
-from rules.errors import FileError, HostError, MissingError
+from rules.errors import HostError
 from rules.names import printable
 from transports.contract import Begin, Endpoint, Upload, Verified
-from transports.posix import TEMPORARY_GONE, cant, changed, check_resumable, check_source, raw_path
+from transports.failures import TEMPORARY_GONE, changed, check_source
 from transports.sftp import wire
 from transports.sftp.download import Download
 from transports.sftp.handles import Handles
 from transports.sftp.listing import entries
 from transports.sftp.pipeline import Pipeline, RefusedError
+from transports.sftp.requests import encode, may_be_missing, refused, send_open, write_error
 from transports.sftp.stripes import Stripes
-from transports.sftp.upload import MOST_AHEAD, Early, OpenFile, ReadAhead, Writes
-from transports.sftp.wire import Attributes, Packet, Status
+from transports.sftp.uploads import Uploads
+from transports.sftp.wire import Attributes, Packet
+from transports.sftp.writes import MOST_AHEAD
+from transports.ssh.base import SshTransport, Version
 from transports.ssh.shell import Shell
-from transports.ssh.transport import SshTransport, Version
 
-_CREATE = wire.OPEN_WRITE | wire.OPEN_CREATE | wire.OPEN_TRUNCATE
-_SENT_EARLY = 256 << 10  # bytes, at most: they hold up the rename's reply, and are kept until they are acknowledged
 _IN_PLACE_HINT = "sftp.usetmp = no writes under the final name"
 
 
 class SftpTransport(SshTransport):
     def __init__(self, endpoint: Endpoint) -> None:
-        self._most_stripes = endpoint.properties.sftp.stripes
-        self._read_ahead: ReadAhead | None = None
-        super().__init__(endpoint, endpoint.properties.sftp)
+        options = endpoint.properties.sftp
+        self._most_stripes = options.stripes
+        self._uploads = Uploads(options.mode, looks=not options.ignore_check)
+        super().__init__(endpoint, options)
 
     def _start(self) -> None:
         self._pipeline = Pipeline(self._session)
         self._pipeline.start()
         self._pipeline.learn_limits()
         self._posix_rename = wire.POSIX_RENAME in self._pipeline.extensions
-        self._early: Early | None = None
         self._handles = Handles(foreseeable=self._session.is_openssh and wire.LIMITS in self._pipeline.extensions)
-        self._stripes = Stripes(self._session, self._pipeline, self._most_stripes if self._check_size else 1)
+        stripes = Stripes(self._session, self._pipeline, self._most_stripes if self._check_size else 1)
+        self._uploads.connect(self._pipeline, self._handles, stripes)
         if self._options.command:  # now, so that no file is delivered to a server that can't run it
             try:
                 self._shell = Shell(self._session)
@@ -58,13 +59,13 @@ class SftpTransport(SshTransport):
     def list(self, directory: str) -> Iterator[Entry]:
         self._handles.next()
         try:
-            handle = self._pipeline.handle(self._pipeline.send(Packet.OPENDIR, _encode(directory or ".")))
+            handle = self._pipeline.handle(self._pipeline.send(Packet.OPENDIR, encode(directory or ".")))
         except RefusedError as refusal:
-            raise _error("list", directory, refusal, MissingError if refusal.missing else FileError) from None
+            raise refused("list", directory, refusal, missing=refusal.missing) from None
         try:
             yield from entries(self._pipeline, handle, directory)
         except RefusedError as refusal:
-            raise _error("finish listing", directory, refusal) from None
+            raise refused("finish listing", directory, refusal) from None
 
     def fetch(
         self,
@@ -79,7 +80,7 @@ class SftpTransport(SshTransport):
         try:
             before = download.first_look()
             if stat.S_IFMT(before.mode or 0) not in (0, stat.S_IFREG):
-                raise _error("read", path, "it is not a regular file")
+                raise refused("read", path, "it is not a regular file")
             if 0 < offset <= (before.size or 0):
                 download.skip_to(offset)
             entry = Entry(posixpath.basename(path), before.size, before.time)
@@ -91,7 +92,7 @@ class SftpTransport(SshTransport):
                 write(block)
             after = download.last_look()
         except RefusedError as refusal:
-            raise _error("read", path, refusal) from None
+            raise refused("read", path, refusal) from None
         finally:
             with suppress(HostError):  # the next operation finds that out
                 download.close()
@@ -99,19 +100,19 @@ class SftpTransport(SshTransport):
         if Attributes() not in (before, after) and (before.size, before.time) != (after.size, after.time):
             raise changed(path)
         if before.size not in (None, download.received):
-            raise _error("read", path, f"the server sent {download.received} bytes of a file of {before.size}")
+            raise refused("read", path, f"the server sent {download.received} bytes of a file of {before.size}")
         return entry._replace(size=download.received)
 
     def _open_to_read(self, path: str, expected_size: int | None) -> tuple[bytes, Download]:
-        start = partial(Download, self._pipeline, path=_encode(path), expected_size=expected_size)
-        foreseen, opening = self._handles.next(), self._send_open(path, wire.OPEN_READ)
+        start = partial(Download, self._pipeline, path=encode(path), expected_size=expected_size)
+        foreseen, opening = self._handles.next(), send_open(self._pipeline, path, wire.OPEN_READ)
         early = start(foreseen) if foreseen else None
         try:
             handle = self._pipeline.handle(opening)
         except RefusedError as refusal:
             if early:
                 early.forget()
-            raise _error("read", path, refusal, MissingError if refusal.missing else FileError) from None
+            raise refused("read", path, refusal, missing=refusal.missing) from None
         if early and handle == foreseen:
             return handle, early
         if early:
@@ -120,14 +121,14 @@ class SftpTransport(SshTransport):
         return handle, start(handle)
 
     def stage(self, upload: Upload) -> Verified:
-        pipeline, writes = self._pipeline, self._write(upload)
-        refused = writes.outcome()
+        pipeline, writes = self._pipeline, self._uploads.write(upload)
+        refusal = writes.outcome()
         self._handles.closed(writes.files[0].handle)
         seen = None if writes.look is None else pipeline.seen(writes.look)
         if writes.chmod is not None and (unchanged := pipeline.outcome(writes.chmod)):
             self._chmod.refused(upload, unchanged)
-        if refused:
-            raise _write_error(upload, refused)
+        if refusal:
+            raise write_error(upload, refusal)
         check_source(upload, writes.offset)
         if seen is None or seen.size is None:
             return Verified.NOTHING
@@ -148,16 +149,16 @@ class SftpTransport(SshTransport):
         return Version(seen.size, seen.time) if isinstance(seen, Attributes) and seen.size is not None else None
 
     def make_directory(self, path: str) -> None:
-        if refusal := self._pipeline.ask(Packet.MKDIR, _encode(path), wire.NO_ATTRIBUTES):
-            raise _error("make the directory", path, refusal, _absent_if_possible(refusal))
+        if refusal := self._pipeline.ask(Packet.MKDIR, encode(path), wire.NO_ATTRIBUTES):
+            raise refused("make the directory", path, refusal, missing=may_be_missing(refusal))
 
     def _rename(self, temporary: str, path: str, upcoming: Upload | None) -> None:
-        names = _encode(temporary), _encode(path)
+        names = encode(temporary), encode(path)
         if self._posix_rename:
             rename = self._pipeline.send(Packet.EXTENDED, wire.string(wire.POSIX_RENAME), *names)
         else:
             rename = self._pipeline.send(Packet.RENAME, *names)
-        self._begin_early(upcoming)
+        self._uploads.begin_early(upcoming)
         refusal = self._pipeline.outcome(rename)
         if refusal and not refusal.missing:
             if self._posix_rename:  # some servers offer it and then fail it
@@ -168,100 +169,18 @@ class SftpTransport(SshTransport):
                 self._posix_rename = False
         if refusal:
             cause = TEMPORARY_GONE if refusal.missing else refusal
-            raise _error("rename the upload to", path, f"{cause} ({_IN_PLACE_HINT})")
+            raise refused("rename the upload to", path, f"{cause} ({_IN_PLACE_HINT})")
 
     def _tidy(self, temporary: str) -> None:
-        self._pipeline.ask(Packet.REMOVE, _encode(_aside(temporary)))
+        self._pipeline.ask(Packet.REMOVE, encode(_aside(temporary)))
 
     def remove(self, path: str) -> None:
-        if self._early and self._early.upload.temporary == path:
-            self._drop_early()
-        refusal = self._pipeline.ask(Packet.REMOVE, _encode(path))
+        self._uploads.abandon(path)
+        refusal = self._pipeline.ask(Packet.REMOVE, encode(path))
         if refusal and not refusal.missing:
             seen = self._look(path)  # not every server says why
             if not (isinstance(seen, RefusedError) and seen.missing):
-                raise _error("remove", path, refusal)
-
-    def _begin_early(self, upload: Upload | None) -> None:
-        # Never in place: that would empty the recipient's file before its turn.
-        if not (upload and upload.temporary) or upload.offset or self._early:
-            return
-        foreseen = self._handles.next()
-        try:
-            early = self._early = Early(upload, self._send_open(upload.temporary, _CREATE))
-        except FileError:  # `stage` meets the bad name again
-            return
-        if foreseen and upload.size is not None and upload.size <= _SENT_EARLY:
-            ahead = self._read_ahead = ReadAhead(upload)
-            if not ahead.failure:
-                early.writes = self._send([OpenFile(self._pipeline, foreseen)], upload, ahead.reader())
-
-    def _drop_early(self) -> None:
-        early, self._early = self._early, None
-        if early:
-            if early.writes:
-                early.writes.forget()
-            with suppress(RefusedError):
-                self._pipeline.ask(Packet.CLOSE, self._pipeline.handle(early.opening))
-
-    def _send_open(self, path: str, flags: int) -> int:
-        return self._pipeline.send(Packet.OPEN, _encode(path), wire.uint32(flags), wire.NO_ATTRIBUTES)
-
-    def _write(self, upload: Upload) -> Writes:
-        """Send every request of an upload. The file is created only once: deleting it fences this attempt off."""
-        ahead, self._read_ahead = self._read_ahead, None
-        read = ahead.reader() if ahead and ahead.upload is upload else upload.read
-        if not (self._early and self._early.upload is upload):
-            self._drop_early()
-            self._handles.next()
-            opening = self._send_open(upload.temporary or upload.path, wire.OPEN_WRITE if upload.offset else _CREATE)
-            self._early = Early(upload, opening)
-        early, self._early = self._early, None
-        if early.writes is None:
-            return self._send(self._spread(self._opened(upload, early.opening), upload), upload, read)
-        try:
-            file = self._opened(upload, early.opening)
-        except FileError:
-            early.writes.forget()
-            raise
-        if file == early.writes.files[0]:
-            return early.writes
-        early.writes.forget()
-        self._handles.mistaken()
-        return self._send([file], upload, read)
-
-    def _send(self, files: Sequence[OpenFile], upload: Upload, read: Callable[[int], bytes]) -> Writes:
-        writes = Writes(files, upload.offset)
-        try:
-            writes.send_all(read)
-        except RefusedError as refusal:
-            writes.close()
-            raise _write_error(upload, refusal) from None
-        writes.finish(self._chmod.mode, look=self._check_size)
-        return writes
-
-    def _opened(self, upload: Upload, opening: int) -> OpenFile:
-        try:
-            file = OpenFile(self._pipeline, self._pipeline.handle(opening))
-        except RefusedError as refusal:
-            raise _error(
-                "write", upload.path, refusal, FileError if upload.offset else _absent_if_possible(refusal)
-            ) from None
-        if upload.offset:
-            try:
-                check_resumable(upload, file.size() or 0)  # some servers empty a file whenever it is opened
-            except FileError:
-                self._pipeline.ask(Packet.CLOSE, file.handle)
-                raise
-        return file
-
-    def _spread(self, file: OpenFile, upload: Upload) -> Sequence[OpenFile]:
-        if upload.temporary is None:  # the recipient would see the holes
-            return [file]
-        try:
-            return self._stripes.spread(file, _encode(upload.temporary), upload)
-        except RefusedError as refusal:
-            raise _error("write", upload.path, refusal) from None
+                raise refused("remove", path, refusal)
 
     def _replace(self, temporary: str, path: str, refusal: RefusedError) -> RefusedError | None:
         """Finish a rename on a server that won't overwrite.
@@ -275,45 +194,24 @@ class SftpTransport(SshTransport):
         if isinstance(old, RefusedError):
             return refusal
         if stat.S_ISDIR(old.mode or 0):
-            raise _error("write", path, "it is a directory")
+            raise refused("write", path, "it is a directory")
         aside = _aside(temporary)
-        if self._pipeline.ask(Packet.RENAME, _encode(path), _encode(aside)):
+        if self._pipeline.ask(Packet.RENAME, encode(path), encode(aside)):
             return refusal
-        failure = self._pipeline.ask(Packet.RENAME, _encode(temporary), _encode(path))
+        failure = self._pipeline.ask(Packet.RENAME, encode(temporary), encode(path))
         if not failure:
-            self._pipeline.ask(Packet.REMOVE, _encode(aside))
-        elif self._pipeline.ask(Packet.RENAME, _encode(aside), _encode(path)):
-            raise _error("replace", path, f"{failure}; the earlier file is now {printable(aside)}")
+            self._pipeline.ask(Packet.REMOVE, encode(aside))
+        elif self._pipeline.ask(Packet.RENAME, encode(aside), encode(path)):
+            raise refused("replace", path, f"{failure}; the earlier file is now {printable(aside)}")
         return failure
 
     def _look(self, path: str) -> Attributes | RefusedError:
         try:
-            return self._pipeline.attributes(self._pipeline.send(Packet.LSTAT, _encode(path)))
+            return self._pipeline.attributes(self._pipeline.send(Packet.LSTAT, encode(path)))
         except RefusedError as refusal:
             return refusal
-
-
-def _encode(path: str) -> bytes:
-    return wire.string(raw_path(path))
 
 
 def _aside(temporary: str) -> str:
     directory, name = posixpath.split(temporary)
     return posixpath.join(directory, f".old{name}")
-
-
-def _absent_if_possible(refusal: RefusedError) -> type[FileError]:
-    """Some servers have only the one status, whatever went wrong."""
-    return MissingError if refusal.missing or refusal.code == Status.FAILURE else FileError
-
-
-def _error(action: str, path: str, cause: object, kind: type[FileError] = FileError) -> FileError:
-    if isinstance(cause, RefusedError) and cause.code == Status.BAD_MESSAGE:
-        cause = f"{cause} (the name may be too long)"  # all that OpenSSH says of that
-    return cant(action, path, cause, kind)
-
-
-def _write_error(upload: Upload, refusal: RefusedError) -> FileError:
-    # The protocol has no status for a full disk.
-    hint = " (the disk or quota may be full)" if refusal.code == Status.FAILURE else ""
-    return _error("write", upload.path, f"{refusal}{hint}")

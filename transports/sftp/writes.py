@@ -1,14 +1,10 @@
 """Writing one SFTP file, open on one channel or several, with many requests in flight."""
 
-import io
 import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from rules.errors import TradewindError
-from transports.contract import Upload
 from transports.sftp import wire
 from transports.sftp.pipeline import Pipeline, RefusedError
 from transports.sftp.wire import Packet
@@ -32,32 +28,6 @@ class OpenFile(NamedTuple):
     def size(self) -> int | None:
         seen = self.pipeline.seen(self.pipeline.send(Packet.FSTAT, self.handle))
         return seen.size if seen else None
-
-
-@dataclass
-class Early:
-    """An upload that was begun along with the last one's rename."""
-
-    upload: Upload
-    opening: int  # the request
-    writes: "Writes | None" = None  # of the whole file, if it is small and its handle could be foreseen
-
-
-class ReadAhead:
-    """A small upload's bytes, or what went wrong in reading them. They outlive a lost connection."""
-
-    def __init__(self, upload: Upload) -> None:
-        self.upload, self._content = upload, b""
-        self.failure: TradewindError | None = None
-        try:
-            self._content = b"".join(iter(lambda: upload.read(_TURN), b""))
-        except TradewindError as error:
-            self.failure = error
-
-    def reader(self) -> Callable[[int], bytes]:
-        if self.failure:
-            raise self.failure
-        return io.BytesIO(self._content).read
 
 
 class Writes:
