@@ -91,7 +91,7 @@ def lock(db: Connection, topic: str) -> None:
 def _connected(engine: sa.Engine, *, write: bool) -> Iterator[Connection]:
     try:
         with engine.connect() as db, ExitStack() as turn:
-            if write and db.dialect.name == "sqlite":
+            if write and db.dialect.name == "sqlite":  # PostgreSQL ends a transaction that is left idle
                 sqlite.begin(db.execution_options(turn=turn), turn)
             yield db
             db.commit()

@@ -10,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from models import suspension
 from rules.errors import UnavailableError
 
 PATIENCE = 60  # seconds to wait for another writer
@@ -33,6 +34,7 @@ def begin(db: sa.Connection, turn: ExitStack) -> None:
 
     SQLite's own waiters poll, so a busy writer keeps the others out, and dozens of them burn the CPU that it needs.
     """
+    turn.enter_context(suspension.put_off())
     turn.enter_context(_locked(f"{db.engine.url.database}-turn"))
     turn.callback(db.rollback)
     db.exec_driver_sql("BEGIN IMMEDIATE")  # one that read first could not become a writer later

@@ -1,12 +1,17 @@
 import os
 import resource
 import shutil
+import signal
+import subprocess
+import time
 from datetime import UTC, datetime
 
+import psutil
 import pytest
 
 from models import store
-from tests.installation import Installation
+from models.ledger import writing
+from tests.installation import BIN, Installation, eventually
 
 OUT = {"out": {"type": "dissemination", "url": "file:///out"}}
 
@@ -158,3 +163,19 @@ def test_a_write_that_fails_half_way_leaves_nothing(tw, write):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "the store can't be written" in refusal
     assert (tw.transfers("D"), tw.stored()) == ([], [])
+
+
+def test_a_submission_that_is_suspended_holds_up_no_other_writer(offline, write):
+    offline.apply({}, {"D": {}})
+    with writing():  # it is then surely in the midst of a write: waiting for its turn
+        process = psutil.Popen([BIN / "tradewind", "submit", "D", write("a")], stdout=subprocess.DEVNULL)
+        eventually(lambda: any(file.path.endswith("-turn") for file in process.open_files()))
+        process.send_signal(signal.SIGTSTP)
+        time.sleep(0.3)
+        assert process.status() != psutil.STATUS_STOPPED
+    try:
+        eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+        offline.run("hold", "D")
+    finally:
+        process.resume()
+    assert (process.wait(), offline.statuses("D")) == (0, ["HOLD"])

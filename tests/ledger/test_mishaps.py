@@ -4,11 +4,13 @@ import pytest
 
 from deployments.wake import take_owed
 from models import deliveries, failures, retention, retrievals, sqlite
+from models.feeds import find_host
+from models.fleet import BACKUP
 from models.intake import Arrival
 from models.ledger import reading, writing
 from models.network import load_network
 from models.outcomes import Duty
-from models.tables import SELECTED, records
+from models.tables import SELECTED, files, records
 from rules.entries import Entry
 from rules.errors import StoreFullError, UnavailableError
 from tasks.actions import feed_named
@@ -156,3 +158,24 @@ def test_a_writer_that_is_kept_waiting_says_so_and_leaves_the_turn_to_the_next(o
     monkeypatch.undo()
     offline.apply({}, {"D": {}})
     assert offline.statuses("D") == []
+
+
+def test_a_newer_version_first_deletes_what_a_broken_attempt_at_the_older_may_still_rename(tw, write):
+    tw.run("submit", "D", write("a", "old"))
+    with Owner("test") as owner:
+        lane = Lane(owner)
+        [older] = lane.claim()
+        tw.run("submit", "D", write("a", "newer"))
+        lane.interrupt(older)
+        [newer] = lane.claim()
+    assert (newer.file.size, list(newer.litter.values())) == (5, [older.outgoing.temporary])
+
+
+def test_a_backup_host_can_not_be_removed_while_it_holds_a_file_s_only_copy(tw, write):
+    tape = {"tape": {"type": "backup", "url": "file:///tape"}}
+    tw.run("apply", tw.catalogue(tape, groups={"tradewind": {"backup_host": "tape"}}))
+    tw.run("submit", "D", write("a"))
+    with writing() as db:
+        db.execute(files.update().values(store=f"{BACKUP}{find_host(db, 'tape').id}"))
+    without = tw.catalogue(OUT, {"D": {"hosts": {"out": 1}}})
+    assert "it holds the only copy" in tw.refusal("apply", without, "--prune")

@@ -9,6 +9,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from models import suspension
 from rules.errors import TradewindError
 from rules.names import printable
 
@@ -54,6 +55,7 @@ for name, (heading, function) in COMMANDS.items():
 
 def main() -> None:
     _start_quickly()
+    suspension.only_between_writes()
     try:
         app(sys.argv[1:], exit_on_error=False, print_error=False)
         sys.stdout.flush()
