@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from itertools import product
 
 from benchmarks.report import figure
-from benchmarks.samples import LARGE, SMALL
+from benchmarks.samples import LARGE, LARGE_FROM, SMALL
 from benchmarks.sites import METHODS
 
 DISTANCE = 0.05
 AT_A_DISTANCE = ("sftp", "ftp", "http", "s3", "webdav")
-LARGE_FROM = 8 << 20
 MOST_BYTES = 8 << 30  # a row needs twice this on disk
 MOST_IN_MEMORY = 2 << 30  # where the emulators keep their objects
 
@@ -37,6 +36,11 @@ class Case:
     def target(self) -> float:
         """The least ratio to the fastest peer."""
         return 2 if self.method == "sftp" and self.round_trip else 1
+
+    @property
+    def seconds(self) -> float:
+        """How long Tradewind is kept busy. Longer where that needs no more disk or CPU, to make start-up count less."""
+        return 30 if self.round_trip and not self.is_large else 15
 
     @property
     def guessed_rate(self) -> float:

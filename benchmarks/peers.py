@@ -59,7 +59,7 @@ class Peer:
         arrived = job.site.files if job.case.delivers else job.retrieved
         job.retrieved.empty()
         commands = self.commands(job)
-        settle()
+        settle(job.case.size)
         try:
             seconds = seconds_for(commands, limit)
             job.sample.check(arrived.digests(), self.name)

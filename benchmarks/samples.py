@@ -16,6 +16,7 @@ from benchmarks.report import MeasurementError
 from rules.units import DAY
 
 SMALL, LARGE = 16 << 10, 256 << 20
+LARGE_FROM = 8 << 20
 MOST_CONTENTS = 61  # a prime, so that files which swap places in a batch are unlikely to be alike
 
 Digests = dict[str, str]  # SHA-256 by name
@@ -27,14 +28,14 @@ def workplace() -> Iterator[Path]:
         yield Path(name)
 
 
-def settle() -> None:
-    """Give each contender the same start.
+def settle(size: int) -> None:
+    """Give each contender the same start, for files of that size.
 
     A virtual machine may hand free memory back to its host after a moment, and then takes ten times as long to fill
     it. Whoever ran straight after a deletion would be spared that.
     """
     os.sync()
-    time.sleep(3)
+    time.sleep(3 if size >= LARGE_FROM else 0)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Tradewind against the fastest of its peers, on real servers: `python -m benchmarks.transfers`.
 
-A short trial finds how many files keep Tradewind busy for 15 s, and a qualifying round finds the fastest peer.
+A short trial finds how many files keep Tradewind busy for 15 or 30 s, and a qualifying round finds the fastest peer.
 Those two then take turns on the same files.
 """
 
@@ -22,7 +22,7 @@ from benchmarks.sites import site_for
 from rules.statuses import Status
 from rules.units import format_size
 
-FULL, QUALIFYING, TRIAL = 15.0, 2.5, 2.0  # seconds, at Tradewind's rate
+QUALIFYING, TRIAL = 2.5, 2.0  # seconds, at Tradewind's rate
 LONGEST_QUALIFYING, LONGEST_RUN = 60.0, 1800.0
 
 COLUMNS = "Row", "Files", "Tradewind", "Fastest peer", "Ratio", "Target", "The peer skips", "Qualifying round"
@@ -79,14 +79,14 @@ def tradewind_runs(product: Product, job: Job, number: int) -> Iterator[Timing]:
     site, sample, limit = job.site, job.sample, {"max_connections": job.case.parallel}
     if job.case.delivers:
         for name in product.held_queues(sample, number, product.recipient(site) | limit, **limit):
-            timing = product.timed(["release", name], [name], len(sample))
+            timing = product.timed(["release", name], [name], len(sample), size=job.case.size)
             sample.check(site.files.digests(), "Tradewind")
             site.files.empty()
             yield timing
     else:
         for _ in range(number):
             name = product.feed(product.source(site) | limit, **limit)
-            timing = product.timed(["discover", name], [name], len(sample), Status.HOLD)
+            timing = product.timed(["discover", name], [name], len(sample), Status.HOLD, job.case.size)
             sample.check(product.stored_digests(name), "Tradewind")
             product.clear()
             yield timing
@@ -105,7 +105,7 @@ def qualify(job: Job) -> tuple[Peer, dict[str, str]]:
     times: dict[Peer, float] = {}
     outcomes = {}
     for peer in peers_for(job.case):
-        limit = min((1.5 * seconds + 0.5 for seconds in times.values()), default=LONGEST_QUALIFYING)
+        limit = min((2 * seconds + 0.5 for seconds in times.values()), default=LONGEST_QUALIFYING)
         try:
             times[peer] = peer.seconds(job, limit)
             outcomes[peer.name] = job.case.speed(len(job.sample) / times[peer])
@@ -132,11 +132,11 @@ def measure(product: Product, case: Case, repeats: int, scale: float) -> Result:
             return Job(case, site, sample, place)
 
         try:
-            job = with_files(min(TRIAL, FULL * scale), case.guessed_rate)
+            job = with_files(min(TRIAL, case.seconds * scale), case.guessed_rate)
             [trial] = tradewind_runs(product, job, 1)
             rate = steady_rate(trial, job)
-            peer, qualifying = qualify(job := with_files(min(QUALIFYING, FULL * scale), rate, job))
-            job = with_files(FULL * scale, rate, job)
+            peer, qualifying = qualify(job := with_files(min(QUALIFYING, case.seconds * scale), rate, job))
+            job = with_files(case.seconds * scale, rate, job)
             turns = [(timing, peer.seconds(job, LONGEST_RUN)) for timing in tradewind_runs(product, job, repeats)]
         finally:
             product.clear()
