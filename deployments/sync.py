@@ -152,9 +152,6 @@ def _write(kind: str, body: Body) -> str:
             return str(api.call("POST", "/flows/", {"name": body["name"]}).json()["id"])
         case "limit":
             # Updated in place, never replaced: its count of slots in use must stay.
-            created = api.call("POST", f"{LIMITS}/", body, allow=[409])
-            if created.is_success:
-                return str(created.json()["id"])
-            api.call("PATCH", f"{LIMITS}/{body['name']}", body)
-            return str(api.call("GET", f"{LIMITS}/{body['name']}").json()["id"])
+            if api.call("PATCH", path := f"{LIMITS}/{body['name']}", body, allow=[404]).is_success:
+                return str(api.call("GET", path).json()["id"])
     return str(api.call("POST", f"{PATHS[kind]}/", body).json()["id"])

@@ -38,11 +38,17 @@ def writing() -> AbstractContextManager[Connection]:
 def unlocked(db: Connection) -> Iterator[None]:
     """Commit a transaction, let other writers in for the block, and begin another."""
     db.commit()
-    if turn := db.get_execution_options().get("turn"):
-        turn.close()
+    db.get_execution_options()["turn"].close()
     yield
-    if turn:
-        sqlite.begin(db, turn)
+    _begin(db)
+
+
+def _begin(db: Connection) -> None:
+    """Outside this, each statement stands alone, which spares a reader two round trips."""
+    if db.dialect.name == "sqlite":
+        sqlite.begin(db, db.get_execution_options()["turn"])
+    else:
+        db.exec_driver_sql("BEGIN")
 
 
 def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
@@ -91,8 +97,8 @@ def lock(db: Connection, topic: str) -> None:
 def _connected(engine: sa.Engine, *, write: bool) -> Iterator[Connection]:
     try:
         with engine.connect() as db, ExitStack() as turn:
-            if write and db.dialect.name == "sqlite":  # PostgreSQL ends a transaction that is left idle
-                sqlite.begin(db.execution_options(turn=turn), turn)
+            if write:
+                _begin(db.execution_options(turn=turn))
             yield db
             db.commit()
     except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
@@ -111,8 +117,8 @@ def engine() -> sa.Engine:
     else:
         # A frozen process must not keep its locks.
         options = f"-c idle_in_transaction_session_timeout={settings().dead_after * 500:.0f}ms"
-        arguments = {"connect_timeout": 10, "options": options}
-        engine = sa.create_engine(url, connect_args=arguments, pool_size=2, max_overflow=4, pool_pre_ping=True)
+        arguments = {"connect_timeout": 10, "options": options, "autocommit": True}
+        engine = sa.create_engine(url, connect_args=arguments, pool_size=4, max_overflow=2, pool_pre_ping=True)
     with _connected(engine, write=False) as db:
         found = sa.inspect(db).has_table("alembic_version")
         version = db.scalar(sa.text("SELECT version_num FROM alembic_version")) if found else None

@@ -1,7 +1,6 @@
 """Letting go: expiry, purging, old history, and room in the store."""
 
 import time
-from itertools import accumulate
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -194,10 +193,10 @@ def make_room(feed: Feed, size: int) -> None:
 
 def _hold_enough(destination_ids: list[int], where: Where, size: int) -> bool:
     """Whether purging those transfers could free so much. If it couldn't, they are better kept."""
-    sizes = sa.select(files.c.size).select_from(transfers.join(files))
-    theirs = sizes.where(transfers.c.destination_id.in_(destination_ids), transfers.c.keeps_file, where)
-    with reading() as db, db.scalars(theirs.execution_options(yield_per=BATCH)) as each:
-        return any(total >= size for total in accumulate(each))
+    so_far = sa.select(sa.func.sum(files.c.size).over(rows=(None, 0)).label("total")).select_from(transfers.join(files))
+    theirs = so_far.where(transfers.c.destination_id.in_(destination_ids), transfers.c.keeps_file, where).subquery()
+    with reading() as db:
+        return db.execute(sa.select(theirs).where(theirs.c.total >= size).limit(1)).first() is not None
 
 
 def _largest_first() -> list[int]:

@@ -340,10 +340,11 @@ class Discard(Table, table=True):
 
 
 class Outbox(Table, table=True):
-    """An event that the Prefect server has not taken yet."""
+    """An event that the Prefect server is not known to have saved."""
 
     id: int = _key()
     event: dict[str, Any] = Field(sa_type=sa.JSON)
+    sent_at: float | None = None
 
 
 class Synced(SQLModel, table=True):

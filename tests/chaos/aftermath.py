@@ -50,10 +50,15 @@ def collect(stage: Stage, producers: Producers) -> Evidence:
         LIMITS,
         transfers,
         {row["id"]: tw.history(row) for row in sampled},
-        Counter({name: len(tw.events(name, "transfers.failed")) for name in RECIPIENTS}),
+        Counter({name: _failures_told(stage, name) for name in RECIPIENTS}),
         stage.secrets,
         texts,
     )
+
+
+def _failures_told(stage: Stage, name: str) -> int:
+    events = [*stage.tw.events(name, "transfers.failed"), *stage.tw.events(name, "transfers.expired")]
+    return sum(event["payload"]["count"] for event in events)
 
 
 def left_over(stage: Stage) -> list[str]:
@@ -79,6 +84,9 @@ def _amiss(stage: Stage) -> Iterator[str]:
         yield f"runs are late, or zombies: {[(run['name'], run['state_name']) for run in runs]}"
     if litter := [str(path) for directory in stage.directories.values() for path in directory.glob(".*")]:
         yield f"temporary files remain: {litter}"
+    for name in RECIPIENTS:
+        if _failures_told(stage, name) < len(tw.transfers(name, "status=FAIL", "--limit", "0")):
+            yield f"failures of {name} have not been told"
     if not tw.events(SILENT, "expectation.missed"):
         yield "a feed fell silent, and there was no alarm"
     if not api.call("POST", "/task_runs/count").json() or not tw.events("PUSH", "transfers.delivered"):

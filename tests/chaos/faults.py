@@ -185,6 +185,13 @@ def hold_or_stop(scene):
     return True
 
 
+@fault(files=2)
+def let_files_expire(scene):
+    """Their lives are too short for some of them, which must then fail aloud."""
+    scene.producers.submit([scene.producers.new() for _ in range(50)], "--lifetime", "300ms")
+    return True
+
+
 def _insist(command):
     """As an operator would, while the ledger's disk is full."""
     deadline = time.monotonic() + 180

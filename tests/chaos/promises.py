@@ -20,7 +20,7 @@ class Evidence:
     limits: dict[str, int]  # at the start, by Destination or shared Host
     transfers: dict[str, list[dict]]  # `tradewind transfers --json`, by Destination
     histories: dict[int, list[str]]  # `tradewind history`, of some delivered ones
-    failure_events: Counter  # by Destination
+    failures_told: Counter  # how many files the events of failure and expiry count, by Destination
     secrets: list[str]
     texts: dict[str, str]  # all that was shown or stored, by where
 
@@ -35,10 +35,13 @@ def nothing_is_lost(evidence: Evidence) -> Iterator[str]:
     last = {(name, row["target"]): row for name, rows in evidence.transfers.items() for row in sorted(rows, key=_id)}
     for (destination, name), version in evidence.owed.items():
         row = last.get((destination, name))
-        told = row and row["status"] == "FAIL" and row["error"] and evidence.failure_events[destination]
+        ended = row and row["status"] == "FAIL" and row["error"]
         # A later submission that was never acknowledged may have been queued all the same.
-        if not told and not any((destination, v) in seen for v in (version, _successor(version))):
+        if not ended and not any((destination, v) in seen for v in (version, _successor(version))):
             yield f"{destination} never got {version}; its last transfer is {row}"
+    for destination, rows in evidence.transfers.items():
+        if (untold := sum(row["status"] == "FAIL" for row in rows) - evidence.failures_told[destination]) > 0:
+            yield f"{destination} has {untold} failures with no event"
 
 
 def _id(row):

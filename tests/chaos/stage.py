@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import threading
@@ -165,6 +166,7 @@ def staged(*, on_postgres=False, steady=False, keep: Path | None = None, **varia
     """None of the user's settings reach it. With `steady`, files have short lives and recipients take them all away."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TRADEWIND_", "PREFECT_"))}
     with patch.dict(os.environ, inherited | NO_TELEMETRY, clear=True), ExitStack() as stack:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers and mounts go too
         place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tradewind-chaos-")))
         if on_postgres:
             variables["TRADEWIND_DATABASE_URL"] = stack.enter_context(postgres()).new_database()

@@ -27,7 +27,7 @@ def others(count):
 
 def broken(*story, **fields):
     usual = {"owed": {("D", "a"): NEW}, "embargoes": {"a": 5.0}, "limits": {"D": 2}, "transfers": {"D": [DONE]}}
-    usual |= {"histories": {}, "failure_events": Counter(), "secrets": ["hunter2"], "texts": {}}
+    usual |= {"histories": {}, "failures_told": Counter(), "secrets": ["hunter2"], "texts": {}}
     evidence = Evidence(list(story), **usual | fields)
     return [number for number, promise in enumerate(PROMISES, 1) if list(promise(evidence))]
 
@@ -59,7 +59,7 @@ def test_each_breach_is_laid_to_its_promise(story, promises):
 
 def test_a_failure_counts_as_an_ending_only_with_its_event():
     failed = {"D": [DONE | {"status": "FAIL", "error": "550"}]}
-    assert (broken(transfers=failed), broken(transfers=failed, failure_events=Counter("D"))) == ([1], [])
+    assert (broken(transfers=failed), broken(transfers=failed, failures_told=Counter("D"))) == ([1], [])
 
 
 def test_a_secret_is_found_wherever_it_is():

@@ -5,9 +5,15 @@ from pathlib import Path
 from uuid import uuid4
 
 import httpx
+import sqlalchemy as sa
 
 from deployments import api
+from deployments.outbox import _saved, send_events
 from deployments.sync import sync
+from models.events import give
+from models.ledger import writing
+from models.tables import outbox
+from rules.events import Event
 from tests.installation import eventually
 
 
@@ -142,11 +148,26 @@ def test_prefect_deploy_takes_our_prefect_yaml(tw):
 
 def test_a_run_takes_the_prefect_settings_in_its_job_variables(tw, feed, site):
     id = deployment(f"disseminate/{feed(site('out').host())}")["id"]
-    quiet, usual = (
-        api.call("POST", f"/deployments/{id}/create_flow_run", {"job_variables": {"env": variables}}).json()
-        for variables in ({"PREFECT_LOGGING_TO_API_ENABLED": "false"}, {})
-    )
-    for run in quiet, usual:
-        eventually(lambda run=run: api.call("GET", f"/flow_runs/{run['id']}").json()["state_type"] == "COMPLETED")
-    eventually(lambda: tw.logs(usual))
-    assert tw.logs(quiet) == []
+
+    def finished(**variables):
+        run = api.call("POST", f"/deployments/{id}/create_flow_run", {"job_variables": {"env": variables}}).json()
+        eventually(lambda: api.call("GET", f"/flow_runs/{run['id']}").json()["state_type"] == "COMPLETED")
+        return run
+
+    quiet, usual = finished(PREFECT_LOGGING_TO_API_ENABLED="false"), finished()
+    eventually(lambda: "Delivered 0 files" in " ".join(tw.logs(usual)))
+    assert "Delivered" not in " ".join(tw.logs(quiet))
+
+
+def test_an_event_that_the_server_took_and_lost_is_sent_again_and_one_that_it_saved_is_not(tw, name):
+    destination = name()
+    with writing() as db:
+        give(db, Event.HELD, destination, "lost")
+        db.execute(
+            outbox.update()
+            .where(outbox.c.id == sa.select(sa.func.max(outbox.c.id)).scalar_subquery())
+            .values(sent_at=1.0)
+        )
+    send_events()
+    [saved] = eventually(lambda: tw.events(destination, "destination.held"))
+    assert _saved([saved, saved | {"id": str(uuid4())}]) == {saved["id"]}

@@ -85,6 +85,7 @@ def upgrade() -> None:
         "outbox",
         sa.Column("id", ID, nullable=False),
         sa.Column("event", sa.JSON(), nullable=False),
+        sa.Column("sent_at", sa.Float(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sqlite_autoincrement=True,
     )
