@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable
 from contextlib import contextmanager, nullcontext, suppress
@@ -157,7 +158,11 @@ def rewrite_files(scene):
 
 @fault(PULL=3, WEB=2)
 def grow_a_file(scene):
-    scene.producers.leave(scene.target, scene.producers.new(500_000), scene.chance.randint(20, 100), pause=0.1)
+    """Discovery is asked to look meanwhile."""
+    looking = threading.Timer(0.3, scene.stage.command, ["discover", scene.target])
+    looking.start()
+    scene.producers.leave(scene.target, scene.producers.new(500_000), scene.chance.randint(15, 40), pause=0.3)
+    looking.join()
     return True
 
 
