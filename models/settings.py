@@ -30,7 +30,8 @@ class Settings(BaseSettings):
     home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
         default_factory=lambda: user_data_path("tradewind").resolve()
     )
-    """Holds the ledger, the store, the embedded Prefect server's files and the secrets."""
+    """Holds the ledger, the store, the embedded Prefect server's files, the logs and the secrets. By default
+    `~/.local/share/tradewind`."""
 
     database_url: SecretStr | None = None
     """A `postgresql://` URL for the ledger. Without it, the ledger is SQLite in the home."""
