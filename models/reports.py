@@ -16,7 +16,7 @@ from rules.errors import InputError
 from rules.failover import Selection
 from rules.limits import host_tag, line_tag, upper_bound
 from rules.statuses import FINISHED, Status
-from rules.units import counted, format_time
+from rules.units import DAY, counted, format_time
 
 Record = dict[str, Any]
 
@@ -46,9 +46,11 @@ def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] 
     # Counting each range of the index is several times faster than grouping.
     its = sa.select(sa.func.count()).where(transfers.c.destination_id == destinations.c.id)
     counting = [its.where(transfers.c.status == status).scalar_subquery().label(status.value) for status in statuses]
-    found = db.execute(_STANDING.add_columns(*counting).where(among(destinations.c.id, ids))).all()
+    lately = its.where(transfers.c.status == Status.FAIL, transfers.c.finished_at > time.time() - DAY).scalar_subquery()
+    found = db.execute(_STANDING.add_columns(*counting, lately).where(among(destinations.c.id, ids))).all()
     rows, first = {row.id: cast(Destination, row) for row in found}, len(_STANDING.selected_columns)
-    counts = {row.id: {s.value: n for s, n in zip(statuses, row[first:], strict=True) if n} for row in found}
+    counts = {row.id: {s.value: n for s, n in zip(statuses, row[first:-1], strict=True) if n} for row in found}
+    failed = {row.id: [f"{counted(row[-1], 'file')} failed in the last 24 hours"] for row in found if row[-1]}
     states: dict[int, dict[int, Association]] = defaultdict(dict)
     for line in db.execute(_TROUBLED.where(among(associations.c.destination_id, ids))):
         states[line.destination_id][line.host_id] = cast(Association, line)
@@ -63,7 +65,7 @@ def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] 
             "transfers": counts[feed.id],
             "stored": row.stored,
             "last_transfer": _time(row.last_transfer_at),
-            "problems": _problems(feed, row, states[feed.id]) + missed.get(feed.id, []),
+            "problems": _problems(feed, row, states[feed.id]) + missed.get(feed.id, []) + failed.get(feed.id, []),
         }
         for feed in feeds
         if (row := rows.get(feed.id))

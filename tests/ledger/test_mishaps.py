@@ -179,3 +179,11 @@ def test_a_backup_host_can_not_be_removed_while_it_holds_a_file_s_only_copy(tw, 
         db.execute(files.update().values(store=f"{BACKUP}{find_host(db, 'tape').id}"))
     without = tw.catalogue(OUT, {"D": {"hosts": {"out": 1}}})
     assert "it holds the only copy" in tw.refusal("apply", without, "--prune")
+
+
+def test_failed_files_show_in_the_list_of_destinations_for_a_day(tw, write, monkeypatch):
+    tw.run("submit", "D", write("a"))
+    fail()
+    assert tw.json("status")[0]["problems"] == ["1 file failed in the last 24 hours"]
+    skip_ahead(monkeypatch, 25 * 3600)
+    assert tw.json("status")[0]["problems"] == []
