@@ -1,7 +1,10 @@
 """Runs as owners: who is alive, and taking back what the dead owned."""
 
 import fcntl
+import os
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -21,19 +24,34 @@ NOBODY = ""  # as a slot's run: the slot is free, and its lease is still to be r
 
 
 def lock_path(run_id: str) -> Path:
-    """A run locks this file for life, so that its own machine can see its death without waiting."""
+    """A run locks this file for life, so that its own machine can see its death without waiting. It holds its pid."""
     return settings().directory("runs") / run_id
 
 
 def is_alive(run: Run) -> bool:
     if run.dead or time.time() - run.heartbeat_at > settings().dead_after:
         return False
+    return _holds_its_lock(run) is not False
+
+
+def _holds_its_lock(run: Run) -> bool | None:
+    """None if it is on another machine."""
     try:
         with lock_path(run.id).open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError):  # still locked, or on another machine
+    except BlockingIOError:
         return True
+    except FileNotFoundError:
+        return None
     return False
+
+
+def _end_if_frozen(run: Run) -> None:
+    """A silent flow run of this Mover's may hold SQLite's lock, and on waking would open files that it has lost."""
+    if run.flow_run_id and run.mover == settings().mover_name and not run.dead and _holds_its_lock(run):
+        with suppress(OSError, ValueError):
+            if (pid := int(lock_path(run.id).read_text())) != os.getpid():
+                os.kill(pid, signal.SIGKILL)
 
 
 def all_runs(db: Connection, destination_id: int | None = None) -> list[Run]:
@@ -91,6 +109,8 @@ def reclaim(destination_id: int | None = None) -> list[Run]:
     """Take back what dead runs owned, and return those runs."""
     with reading() as db:
         dead = [run for run in all_runs(db, destination_id) if not is_alive(run)]
+    for run in dead:
+        _end_if_frozen(run)
     for run in dead:
         take_back(run, "its run died")
     return dead

@@ -1,6 +1,7 @@
 """This process as a run in the ledger: it owns transfers and slots for as long as its heart beats."""
 
 import fcntl
+import os
 import secrets
 import threading
 import time
@@ -47,6 +48,8 @@ class Owner:
     def __enter__(self) -> Self:
         self._lock = runs.lock_path(self.id).open("w")
         fcntl.flock(self._lock, fcntl.LOCK_EX)
+        with suppress(OSError):  # a full disk
+            os.write(self._lock.fileno(), b"%d" % os.getpid())
         with writing() as db:
             if (destination_id := self._run.destination_id) is not None:
                 destination_row(db, destination_id, lock=True)

@@ -29,7 +29,7 @@ def campaign(options) -> bool:
         started, run = time.monotonic(), Campaign(stage, options.seed)
         run.run(options.faults, options.files)
         calm = time.monotonic()
-        stuck = list(aftermath.drain(stage, 180 + options.files / 100))
+        stuck = aftermath.drain(stage, 180 + options.files / 100)
         drained = time.monotonic()
         stuck += aftermath.left_over(stage)
         evidence = aftermath.collect(stage, run.producers)

@@ -18,15 +18,23 @@ HISTORIES = 20  # for each Destination
 TIDYING = 150  # seconds: two turns of housekeeping
 
 
-def drain(stage: Stage, timeout: float) -> Iterator[str]:
+def drain(stage: Stage, timeout: float) -> list[str]:
     """Nobody flushes or requeues. One more discovery only saves waiting for the schedule."""
     eventually(stage.tw.prefect_answers, 120)
     for name in "PULL", "WEB":
         stage.command("discover", name)
     deadline = time.monotonic() + timeout
-    for name in "PULL", "WEB", "PUSH", "ARCHIVE", "DROP":
-        if (waited := stage.command("wait", name, "--timeout", f"{max(deadline - time.monotonic(), 1):.0f}s")).code:
+    while (left := list(_left_to_do(stage))) and time.monotonic() < deadline:
+        time.sleep(1)
+    return left
+
+
+def _left_to_do(stage: Stage) -> Iterator[str]:
+    for name in "PULL", "WEB", "PUSH", "ARCHIVE", "DROP":  # senders before their aliases
+        if (waited := stage.command("wait", name, "--timeout", "1s")).code:
             yield waited.err.strip()
+        elif queued := stage.tw.json("status", name)["queued"]:  # `wait` leaves out what isn't due yet
+            yield f"{name} still has {queued} files"
 
 
 def collect(stage: Stage, producers: Producers) -> Evidence:

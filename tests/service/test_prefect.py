@@ -12,7 +12,7 @@ from deployments.outbox import _saved, send_events
 from deployments.sync import sync
 from models.events import give
 from models.ledger import writing
-from models.tables import outbox
+from models.tables import outbox, runs
 from rules.events import Event
 from tests.installation import eventually
 
@@ -171,3 +171,18 @@ def test_an_event_that_the_server_took_and_lost_is_sent_again_and_one_that_it_sa
     send_events()
     [saved] = eventually(lambda: tw.events(destination, "destination.held"))
     assert _saved([saved, saved | {"id": str(uuid4())}]) == {saved["id"]}
+
+
+def test_a_frozen_run_is_killed_by_its_mover_and_another_delivers_its_file(tw, feed, site, write):
+    recipient = site("out")
+    recipient.gate.clear()
+    destination = feed(recipient.host())
+    tw.run("submit", destination, write("a"))
+    eventually(lambda: recipient.in_flight)
+    [run] = tw.flow_runs(f"disseminate/{destination}", "RUNNING")
+    with writing() as db:
+        tw.run_process(run).suspend()
+        db.execute(runs.update().where(runs.c.flow_run_id == run["id"]).values(heartbeat_at=0))
+    eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "CRASHED"))
+    recipient.gate.set()
+    eventually(lambda: recipient.files() == {"a": b"data"})
