@@ -1,6 +1,7 @@
 """The tools that Tradewind is compared with, each with the fastest settings that we know."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.cases import Case
 from benchmarks.link import LOOPBACK
-from benchmarks.programs import Command, rclone, seconds_for
+from benchmarks.programs import Command, TooSlowError, rclone, seconds_for
 from benchmarks.samples import Folder, Sample, settle
 from benchmarks.sites import Site
 from tests.servers import require
@@ -63,6 +64,9 @@ class Peer:
         try:
             seconds = seconds_for(commands, limit)
             job.sample.check(arrived.digests(), self.name)
+        except TooSlowError:
+            time.sleep(1 + job.case.round_trip)  # for what it had sent before it was cut short
+            raise
         finally:
             arrived.empty()
         return seconds
