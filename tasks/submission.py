@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ from tasks.overflow import open_writer
 from tasks.owner import Owner
 
 CHUNK = 1 << 20
+RUN_START = 0.5  # seconds: about what waking one receiver costs
 COPIERS = 4  # for large files, whose hashing and fsync leave the interpreter free
 
 
@@ -63,6 +65,28 @@ class Submitted(Result):
     def raise_for_refused(self) -> None:
         if self.refused:
             raise InputError(f"{counted(len(self.refused), 'file')} could not be queued: {'; '.join(self.refused[:5])}")
+
+
+class _Waker:
+    """Wakes the receivers now and again while files are queued, and at the end.
+
+    After every batch, a wide fan-out would start a run for each few files, and then wait on the busy server.
+    """
+
+    def __init__(self, network: Network, result: Submitted) -> None:
+        self._network, self._result = network, result
+        self._owed, self._woke_at = False, time.monotonic()
+
+    def more_queued(self) -> None:
+        self._owed = True
+        if time.monotonic() - self._woke_at > RUN_START * len(self._network.feeds):
+            self.close()
+
+    def close(self) -> None:
+        if self._owed and not self._result.unheard:
+            with self._result.telling_prefect():
+                wake_receivers(self._network)
+        self._owed, self._woke_at = False, time.monotonic()
 
 
 def find_sources(paths: Sequence[Path], target: str | None) -> list[Source]:
@@ -136,7 +160,8 @@ def submit(
             result.refused.append(f"{source.path}: {reason}")
         else:
             wanted.append((source, queue_terms(asked, feed.name, feed.spec.options, now)))
-    with Owner("submit") as owner, ThreadPoolExecutor(COPIERS) as copiers:
+    waker = _Waker(network, result)
+    with Owner("submit") as owner, ThreadPoolExecutor(COPIERS) as copiers, closing(waker):
         retention.make_room(feed, sum(source.size for source, _ in wanted))
         try:
             for batch in batches(wanted, max(BATCH // len(network.feeds), 20)):
@@ -152,9 +177,7 @@ def submit(
                             Arrival(_file(source, terms, copy), terms, network.route(terms), force, request)
                         )
                 _queue(network, owner, arrivals, result)
-                if not result.unheard:
-                    with result.telling_prefect():
-                        wake_receivers(network)
+                waker.more_queued()
         except StoreFullError as error:
             retention.note_full(feed, error)
             raise StoreFullError(f"{error}; {len(result.receipts):,} of {len(sources):,} files were queued") from error
