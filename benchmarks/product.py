@@ -10,7 +10,6 @@ from unittest.mock import patch
 
 import sqlalchemy as sa
 
-from benchmarks.link import PROJECT
 from benchmarks.report import MeasurementError
 from benchmarks.samples import Digests, Sample, digests_of, settle, workplace
 from benchmarks.sites import Site
@@ -21,7 +20,7 @@ from models.ledger import reading, writing
 from models.moves import Where, move
 from models.tables import destinations, files, history, transfers
 from rules.statuses import RUNNING, Status
-from tests.installation import Installation
+from tests.installation import PROJECT, Installation, without_settings
 
 POLL = 0.5  # seconds. Times come from the ledger, so looking seldom costs no accuracy
 STALLED = 180  # seconds without another file
@@ -161,7 +160,7 @@ class Product(Installation):
 @contextmanager
 def running() -> Iterator[Product]:
     """A new installation of the code in this tree. None of the user's settings reach it, least of all their ledger."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TRADEWIND_", "PREFECT_"))}
+    inherited = without_settings()
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with workplace() as place, patch.dict(os.environ, inherited, clear=True):
         product = Product(place, PYTHONPATH=str(PROJECT))

@@ -90,7 +90,7 @@ def arrange_run(pool: Pool, destination_id: int, *, later: bool = True) -> None:
     """As `arrange_run_for`, with the Destination as it now is."""
     with reading() as db:
         feeds = load_feeds(db, [destination_id])
-    wake_each(feeds, partial(arrange_run_for, pool, later=later))
+    _wake_each(feeds, partial(arrange_run_for, pool, later=later))
 
 
 def arrange_run_for(pool: Pool, feed: Feed, *, later: bool = True) -> None:
@@ -119,12 +119,12 @@ def arrange_run_for(pool: Pool, feed: Feed, *, later: bool = True) -> None:
 def wake_receivers(network: Network) -> None:
     """Files have come to a Destination, and perhaps to its aliases."""
     receivers = [feed for feed in network.feeds.values() if feed.recipients]
-    wake_each(receivers, partial(arrange_run_for, Pool.DISSEMINATION))
+    _wake_each(receivers, partial(arrange_run_for, Pool.DISSEMINATION))
 
 
 def wake_waiting(feeds: list[Feed], lost_after: float = LOST_AFTER, *, later: bool = True) -> None:
     """Start a run wherever there is work and none."""
-    wake_each(feeds, partial(_wake_if_waiting, lost_after=lost_after, later=later))
+    _wake_each(feeds, partial(_wake_if_waiting, lost_after=lost_after, later=later))
 
 
 def wake_owed() -> None:
@@ -134,7 +134,7 @@ def wake_owed() -> None:
         wake_waiting(feeds, lost_after=0)
 
 
-def wake_each(feeds: list[Feed], wake_one: Callable[[Feed], None]) -> None:
+def _wake_each(feeds: list[Feed], wake_one: Callable[[Feed], None]) -> None:
     """If the server doesn't answer, the rest are owed their wake-up, and a Mover sees to it."""
     for index, feed in enumerate(feeds):
         try:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from statistics import median
 from typing import Generic, NamedTuple, TypeVar
 
 from sqlalchemy.exc import IntegrityError
@@ -18,7 +17,7 @@ from tasks.owner import Owner
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
-GATHER = 0.004, 0.05  # seconds: the least and the most that a commit waits for more requests
+SHORTEST_WAIT, LONGEST_WAIT = 0.004, 0.05  # seconds that a commit waits for more requests
 REGULAR = 0.02  # seconds that a lane may take over a file, beside its waits here, and still be expected
 
 
@@ -81,7 +80,8 @@ class Clerk(Generic[Request, Answer]):
         """
         batch = [self._requests.get()]
         started = time.monotonic()
-        until, since = started + median([*GATHER, self._last_commit]), started - REGULAR - 3 * self._last_commit
+        until = started + min(max(self._last_commit, SHORTEST_WAIT), LONGEST_WAIT)
+        since = started - REGULAR - 3 * self._last_commit
         self._askers = {thread: at for thread, at in self._askers.items() if at > since}
         self._regulars &= self._askers.keys()
         asked: set[int] = set()

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from itertools import chain, islice
 
 from sqlalchemy import Connection
@@ -22,7 +21,7 @@ from rules.errors import FileError, HostError, InterruptError, TradewindError
 from rules.limits import Pool
 from rules.units import MINUTE, format_size
 from rules.verdicts import Known, Stage, Verdict
-from tasks.agenda import arrange_run_for, wake_each, wake_receivers
+from tasks.agenda import arrange_run, wake_receivers
 from tasks.connections import Check, connection_to
 from tasks.owner import Owner
 from tasks.survey import Survey, survey
@@ -139,7 +138,7 @@ def _cycle(feed: Feed, host: FeedHost, owner: Owner, last_look: float, report: R
 def _pass_on(feed: Feed, *, left: bool) -> None:
     """`left` says that some files were queued without being retrieved."""
     with suppress(TradewindError):  # a Mover asks again
-        wake_each([feed], partial(arrange_run_for, Pool.RETRIEVAL))
+        arrange_run(Pool.RETRIEVAL, feed.id)
         if left:
             with reading() as db:
                 network = load_network(db, feed.id)

@@ -24,6 +24,7 @@ from tests.servers import free_port
 from tradewind.cli import main
 
 BIN = Path(sys.executable).parent
+PROJECT = Path(__file__).parents[1]
 
 
 class Output(NamedTuple):
@@ -39,6 +40,11 @@ def eventually(condition, timeout=30.0):
         assert time.monotonic() < deadline, f"it did not happen within {timeout} s"
         time.sleep(0.05)
     return value
+
+
+def without_settings():
+    """The environment, less whatever points at the user's own installation."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("TRADEWIND_", "PREFECT_"))}
 
 
 class Installation:

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.chaos.stage import PROJECT
+from tests.installation import PROJECT
 
 
 class Sabotage(NamedTuple):

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from deployments.environment import NO_TELEMETRY
 from tests.chaos.witness import Place, Witness
-from tests.installation import Installation
+from tests.installation import PROJECT, Installation, without_settings
 from tests.servers import free_port
 from tests.servers.openssh import openssh
 from tests.servers.postgres import postgres
@@ -20,7 +20,6 @@ from tests.servers.relay import Relay
 from tests.servers.vsftpd import vsftpd
 from tests.servers.web import nginx
 
-PROJECT = Path(__file__).parents[2]
 DEAD_AFTER, STALL, SETTLE = 9, 4, 3  # seconds: shorter than the defaults, so that faults can outlast them
 RECIPIENTS = {
     "PUSH": ["primary", "standby"],
@@ -164,8 +163,7 @@ class Stage:
 @contextmanager
 def staged(*, on_postgres=False, steady=False, keep: Path | None = None, **variables):
     """None of the user's settings reach it. With `steady`, files have short lives and recipients take them all away."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("TRADEWIND_", "PREFECT_"))}
-    with patch.dict(os.environ, inherited | NO_TELEMETRY, clear=True), ExitStack() as stack:
+    with patch.dict(os.environ, without_settings() | NO_TELEMETRY, clear=True), ExitStack() as stack:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers and mounts go too
         place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tradewind-chaos-")))
         if on_postgres:

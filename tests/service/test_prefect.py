@@ -159,7 +159,7 @@ def test_a_run_takes_the_prefect_settings_in_its_job_variables(tw, feed, site):
     assert "Delivered" not in " ".join(tw.logs(quiet))
 
 
-def test_an_event_that_the_server_took_and_lost_is_sent_again_and_one_that_it_saved_is_not(tw, name):
+def test_an_event_that_the_server_took_and_lost_is_sent_again_and_is_then_found_saved(tw, name):
     destination = name()
     with writing() as db:
         give(db, Event.HELD, destination, "lost")

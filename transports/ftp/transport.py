@@ -18,7 +18,7 @@ from rules.errors import FileError, HostError
 from rules.names import printable
 from rules.properties.ftp import FtpOptions
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
-from transports.failures import TEMPORARY_GONE, cant, changed
+from transports.failures import TEMPORARY_GONE, cant, changed, check_source
 from transports.ftp.control import Reply
 from transports.ftp.data import BLOCK, Ports, RefusedError, Transfer
 from transports.ftp.listing import parse_size
@@ -238,7 +238,7 @@ class FtpTransport(Transport):
                     transfer.finish()
             else:
                 transfer.abandon()
-            raise cant("write", upload.path, f"it should have {upload.size} bytes, but has {sent}")
+        check_source(upload, sent)
         return sent
 
     def _verify(self, upload: Upload, sent: int | None, *replies: Reply) -> Verified:
