@@ -24,6 +24,7 @@ from deployments.doorbell import Doorbell
 from deployments.objects import Job
 from deployments.run_process import execute
 from deployments.signals import MAKE_ROOM, STOP
+from deployments.turnstile import Turnstile
 from models.fleet import fleet
 from models.settings import settings
 from rules.errors import TradewindError
@@ -78,6 +79,7 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
             Job.DISSEMINATE: self._drains,
         }
         self._uncapped = anyio.CapacityLimiter(float("inf"))
+        self._turnstile = Turnstile()
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         """Take runs until SIGTERM, then stop those that are under way."""
@@ -111,7 +113,10 @@ class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
         variables = {name: value for name, value in given if value is not None and value != self._inherited.get(name)}
         async with cap:
             process = _FORKS.Process(target=execute, args=(flow_run.id, variables))
-            process.start()
+            if cap is self._drains:
+                await self._turnstile.admit(process)
+            else:
+                process.start()
             child = self._children[id] = Child(process, drains=cap is self._drains)
             if task_status:
                 task_status.started(f"{self.name}:{process.pid}")
