@@ -1,5 +1,6 @@
 """Letting go: expiry, purging, old history, and room in the store."""
 
+import math
 import time
 
 import sqlalchemy as sa
@@ -24,9 +25,15 @@ ENDLESS = 1 << 62
 SHARE = 0.8  # one Destination holds at most this much of the space that it and the free space make up
 
 
+_NEXT_EXPIRY = sa.select(sa.func.min(transfers.c.expires_at)).where(sa.text(EXPIRING))
+
+
 def expire(destination_id: int | None = None) -> int:
     """Warn of files that will expire undelivered, and fail those that have. Returns how many failed."""
     now = time.time()
+    with reading() as db:  # every run asks each second, and building the queries below costs more than this one
+        if (db.scalar(_NEXT_EXPIRY) or math.inf) >= now + WARNING:
+            return 0
     mortal = sa.text(EXPIRING) & (transfers.c.expires_at < now + WARNING) & transfers.c.status.not_in(RUNNING)
     if destination_id is not None:
         mortal &= transfers.c.destination_id + 0 == destination_id  # + 0: search by expiry, not by Destination

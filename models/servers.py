@@ -26,9 +26,12 @@ def set_budgets(db: Connection, hosts: Iterable[HostSpec]) -> None:
     upsert(db, servers, [{"name": name, "interval": interval} for name, interval in intervals.items()])
 
 
+_STATE = sa.select(servers).where(servers.c.name == sa.bindparam("server"))
+
+
 def state_of(name: str) -> Server | None:
     with reading() as db:
-        return cast(Server | None, db.execute(sa.select(servers).where(servers.c.name == name)).first())
+        return cast(Server | None, db.execute(_STATE, {"server": name}).first())
 
 
 def book_turn(name: str) -> float:

@@ -17,10 +17,15 @@ from models.tables import slots
 from rules.limits import Seat, next_grants
 
 _SEATS = sa.select(*slots.c["id", "line", "limits", "granted_at"]).where(slots.c.run_id != NOBODY)
+_A_WAITER = _SEATS.where(slots.c.granted_at.is_(None)).limit(1)
 
 
 def seats(db: Connection) -> list[Seat]:
     return [Seat(*row) for row in db.execute(_SEATS)]
+
+
+def anyone_waits(db: Connection) -> bool:
+    return db.execute(_A_WAITER).first() is not None
 
 
 def join_wait(db: Connection, run_id: str, line: str, limits: Mapping[str, int]) -> int:

@@ -13,12 +13,13 @@ from transports.meter import doze
 
 STALE = 0.2  # seconds for which one look at the ledger serves
 
+_seen: dict[str, tuple[float, Server | None]] = {}  # by server, for all of this run's lanes
+
 
 class ServerBudget:
     def __init__(self, server: str, check: Callable[[], None]) -> None:
         self._server, self._check = server, check
-        self._state: Server | None = None
-        self._looked_at = 0.0
+        self._looked_after = time.monotonic()  # no earlier look serves
 
     def pace(self) -> None:
         with suppress(UnavailableError):  # whoever needs the ledger says so
@@ -32,11 +33,12 @@ class ServerBudget:
                 doze(servers.book_turn(self._server) - time.time(), self._check)
 
     def back_off(self, seconds: float) -> None:
-        self._looked_at = 0.0
         with suppress(UnavailableError):
             servers.keep_quiet(self._server, time.time() + min(seconds, DAY))
+        self._looked_after = time.monotonic()
 
     def _look(self) -> Server | None:
-        if time.monotonic() - self._looked_at > STALE:
-            self._state, self._looked_at = servers.state_of(self._server), time.monotonic()
-        return self._state
+        now, (looked_at, state) = time.monotonic(), _seen.get(self._server, (0.0, None))
+        if looked_at < max(now - STALE, self._looked_after):
+            _seen[self._server] = now, (state := servers.state_of(self._server))
+        return state

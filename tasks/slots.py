@@ -104,7 +104,7 @@ class Slots:
         if not held:
             return
         with reading() as db:
-            seats = slots.seats(db)
+            seats = slots.seats(db) if slots.anyone_waits(db) else []
         for slot in sorted(held, key=lambda slot: not slot.wanted_back):
             if slot.wanted_back or should_make_way(slot.seat, seats, time.time()) or not self._still_leased(slot):
                 slot.wanted_back = True
