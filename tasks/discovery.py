@@ -12,7 +12,7 @@ import transports.connection
 from models import health, intake, records, retrievals
 from models.feeds import Feed, FeedHost, destination_row, line_is, lines, update_line
 from models.intake import Arrival
-from models.ledger import batches, reading, writing
+from models.ledger import BATCH, batches, reading, writing
 from models.network import Network, load_network
 from models.runs import check_owner
 from models.tables import associations, transfers
@@ -180,7 +180,7 @@ def _interrupter(feed: Feed, host: FeedHost, owner: Owner) -> Check:
 def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey, looked_at: float) -> list[str]:
     """Write what a survey changes, and return the keys that it queued. An unchanged file costs no write."""
     queued = []
-    for batch in batches(key for key in found.found if _is_news(found, key)):
+    for number, batch in enumerate(batches(key for key in found.found if _is_news(found, key))):
         with reading() as db:
             network = load_network(db, feed.id)
         left = {key: _left_at_origin(network, host, found, key) for key in batch}
@@ -188,6 +188,8 @@ def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey, looked_at: 
             intake.lock_network(db, network)
             check_owner(db, owner.id)
             queued += _record_batch(db, network, host, found, left, looked_at)
+        if number == 0 and queued and len(batch) == BATCH:  # these move while the rest are recorded
+            _pass_on(feed, left=False)
     for batch in batches(() if found.cut_short else found.known.keys() - found.found.keys()):
         with writing() as db:
             records.note_missing(db, feed.id, host.id, batch)

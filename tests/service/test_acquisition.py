@@ -2,6 +2,7 @@ import os
 import threading
 import time
 
+from models.ledger import BATCH
 from tests.installation import eventually
 
 
@@ -126,6 +127,13 @@ def test_marked_files_are_not_fetched_and_later_ones_are(tw, feed, site, write):
     write("in/new")
     discover(tw, destination)
     assert source.opened == ["/new"]
+
+
+def test_a_listing_that_is_still_being_recorded_as_retrieval_begins_is_fetched_whole_and_once(tw, feed, site, many):
+    source, count = site("in"), BATCH + 50
+    many(count, "in")
+    discover(tw, feed(source.host("acquisition", properties={"acquisition.settle": "0"})))
+    assert sorted(source.opened) == [f"/f{number:04}" for number in range(count)]
 
 
 def test_retrieval_pauses_at_max_stored_and_goes_on_as_files_are_delivered(tw, feed, site, write):
