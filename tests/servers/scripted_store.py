@@ -49,7 +49,7 @@ class ScriptedStore:
     def naive(self, asked):
         method, path, query, _, body = asked
         etag = {"ETag": '"opaque"'}
-        if "delimiter" in query:
+        if "delimiter" in query or query.get("comp") == "list":
             if "/storage/v1/" in path:
                 return 200, {}, '{"kind": "storage#objects"}'
             return 200, {}, "<EnumerationResults/>" if "comp" in query else "<ListBucketResult/>"

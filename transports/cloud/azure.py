@@ -70,8 +70,9 @@ class AzureTransport(ObjectStore):
         return Request(method, f"{self._base}/{quote(key)}")
 
     def _listing(self, prefix: str, after: str | None, most: int | None = None) -> Request:
-        query = {"restype": "container", "comp": "list", "delimiter": "/", "include": "metadata"}
-        optional = {"prefix": prefix, "marker": after, "maxresults": most}
+        query = {"restype": "container", "comp": "list", "include": "metadata"}
+        # A look at the first name spares the server the grouping of the others.
+        optional = {"prefix": prefix, "marker": after, "maxresults": most, "delimiter": None if most else "/"}
         return Request("GET", self._base, query | {name: str(value) for name, value in optional.items() if value})
 
     def _page(self, body: bytes) -> Page:
