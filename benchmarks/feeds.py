@@ -68,7 +68,7 @@ def aliases(product: Product, site: Site, scale: float) -> Iterator[Finding]:
     check_and_empty("Tradewind")
 
     commands = [rclone_copy(site, sample.directory, f"{site.remote}/{name}", 4) for name in names]
-    settle(SMALL)
+    settle()
     started = time.monotonic()
     with ThreadPoolExecutor(RCLONES_AT_ONCE) as pool:
         list(pool.map(output_of, commands))

@@ -25,6 +25,7 @@ class Job:
     site: Site
     sample: Sample
     place: Path
+    pause: float = 0  # see `settle`
 
     @property
     def retrieved(self) -> Folder:
@@ -60,7 +61,7 @@ class Peer:
         arrived = job.site.files if job.case.delivers else job.retrieved
         job.retrieved.empty()
         commands = self.commands(job)
-        settle(job.case.size)
+        settle(job.pause)
         try:
             seconds = seconds_for(commands, limit)
             job.sample.check(arrived.digests(), self.name)

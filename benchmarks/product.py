@@ -99,12 +99,10 @@ class Product(Installation):
             raise MeasurementError(f"tradewind {arguments[0]} failed: {done.err}")
         return time.monotonic() - started
 
-    def timed(
-        self, arguments: Sequence[object], names: Sequence[str], total: int, end: Status = Status.DONE, size: int = 0
-    ) -> Timing:
+    def timed(self, arguments: Sequence[object], names: Sequence[str], total: int, end: Status = Status.DONE) -> Timing:
         """With no run alive, give a command and wait until `total` transfers of those Destinations reach `end`."""
         self.wait_for_no_runs()
-        settle(size)
+        settle()
         started = time.time()
         self.command(*arguments)
         self.wait_for_files(names, total, end)

@@ -28,14 +28,14 @@ def workplace() -> Iterator[Path]:
         yield Path(name)
 
 
-def settle(size: int) -> None:
-    """Give each contender the same start, for files of that size.
+def settle(pause: float = 0) -> None:
+    """Give each contender the same start.
 
-    A virtual machine may hand free memory back to its host after a moment, and then takes ten times as long to fill
-    it. Whoever ran straight after a deletion would be spared that.
+    A virtual machine may hand free memory back to its host over some seconds, and then takes ten times as long to
+    fill it. Whoever wrote large files straight after a deletion would be spared that, so those get a pause.
     """
     os.sync()
-    time.sleep(3 if size >= LARGE_FROM else 0)
+    time.sleep(pause)
 
 
 @dataclass(frozen=True)

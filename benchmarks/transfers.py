@@ -8,7 +8,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -17,12 +17,13 @@ from benchmarks.peers import Job, Peer, peers_for
 from benchmarks.product import Product, Timing, running
 from benchmarks.programs import TooSlowError
 from benchmarks.report import PATTERN_HELP, MeasurementError, Table, figure, is_chosen, positive, whole
-from benchmarks.samples import Contents, workplace
+from benchmarks.samples import Contents, settle, workplace
 from benchmarks.sites import site_for
 from rules.statuses import Status
 from rules.units import format_size
 
 QUALIFYING, TRIAL = 2.5, 2.0  # seconds, at Tradewind's rate
+PAUSE = 7.0  # seconds before each turn with large files
 LONGEST_QUALIFYING, LONGEST_RUN = 60.0, 1800.0
 
 COLUMNS = "Row", "Files", "Tradewind", "Fastest peer", "Ratio", "Target", "The peer skips", "Qualifying round"
@@ -79,14 +80,18 @@ def tradewind_runs(product: Product, job: Job, number: int) -> Iterator[Timing]:
     site, sample, limit = job.site, job.sample, {"max_connections": job.case.parallel}
     if job.case.delivers:
         for name in product.held_queues(sample, number, product.recipient(site) | limit, **limit):
-            timing = product.timed(["release", name], [name], len(sample), size=job.case.size)
+            settle(job.pause)
+            # Reading the copies also caches them, as a live feed's are, and as the peers' files are.
+            sample.check(product.stored_digests(name), "Tradewind")
+            timing = product.timed(["release", name], [name], len(sample))
             sample.check(site.files.digests(), "Tradewind")
             site.files.empty()
             yield timing
     else:
         for _ in range(number):
             name = product.feed(product.source(site) | limit, **limit)
-            timing = product.timed(["discover", name], [name], len(sample), Status.HOLD, job.case.size)
+            settle(job.pause)
+            timing = product.timed(["discover", name], [name], len(sample), Status.HOLD)
             sample.check(product.stored_digests(name), "Tradewind")
             product.clear()
             yield timing
@@ -118,8 +123,9 @@ def qualify(job: Job) -> tuple[Peer, dict[str, str]]:
     return min(times, key=times.__getitem__), outcomes
 
 
-def measure(product: Product, case: Case, repeats: int, scale: float) -> Result:
+def measure(product: Product, case: Case, repeats: int, scale: float, properties: dict[str, str]) -> Result:
     with workplace() as place, site_for(case.method, place, case.round_trip) as site:
+        site.properties.update(properties)
         contents = Contents.of_size(place, case.size)
 
         def with_files(seconds: float, rate: float, last: Job | None = None) -> Job:
@@ -136,7 +142,7 @@ def measure(product: Product, case: Case, repeats: int, scale: float) -> Result:
             [trial] = tradewind_runs(product, job, 1)
             rate = steady_rate(trial, job)
             peer, qualifying = qualify(job := with_files(min(QUALIFYING, case.seconds * scale), rate, job))
-            job = with_files(case.seconds * scale, rate, job)
+            job = replace(with_files(case.seconds * scale, rate, job), pause=PAUSE if case.is_large else 0)
             turns = [(timing, peer.seconds(job, LONGEST_RUN)) for timing in tradewind_runs(product, job, repeats)]
         finally:
             product.clear()
@@ -152,6 +158,9 @@ def main() -> None:
     parser.add_argument("--round-trip", type=positive, metavar="MS", help="one delay, instead of 50 ms and loopback")
     parser.add_argument("--parallel", type=whole, metavar="N", help="files at once, instead of 4 small or 2 large")
     parser.add_argument("--size", type=whole, metavar="BYTES", help="one size, instead of 16 KiB and 256 MiB")
+    parser.add_argument(
+        "--property", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="one more for the Host"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every timing there")
     options = parser.parse_args()
     every = list(cases(options.round_trip and options.round_trip / 1000, options.size, options.parallel))
@@ -162,7 +171,7 @@ def main() -> None:
         table = Table(*COLUMNS)
         for case in chosen:
             with table.attempting(case.name):
-                result = measure(product, case, options.repeats, options.scale)
+                result = measure(product, case, options.repeats, options.scale, dict(options.property))
                 table.add(*result.cells())
                 records.append(result.record())
                 if options.json:

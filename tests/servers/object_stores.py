@@ -22,12 +22,20 @@ from tests.servers import free_port, require
 TOOLS = Path(__file__).parents[2] / ".tools/bin"
 _numbers = itertools.count()
 # As it comes it serves one request at a time, so a stalled one would hold up every other; and it
-# writes out its whole index after every upload.
+# writes out its whole index after every upload. It also ignores the header with which Google's Go client, in rclone,
+# asks for a 200 in place of each 308.
 _THREADED_EMULATOR = """
 import http.server, runpy
 from gcp_storage_emulator.storage import Storage
 Storage._write_config_to_file = lambda self: None
 http.server.HTTPServer = http.server.ThreadingHTTPServer
+respond = http.server.BaseHTTPRequestHandler.send_response
+def send_response(self, code, message=None):
+    overridden = code == 308 and "X-GUploader-No-308" in self.headers
+    respond(self, 200 if overridden else code, message)
+    if overridden:
+        self.send_header("X-Http-Status-Code-Override", "308")
+http.server.BaseHTTPRequestHandler.send_response = send_response
 runpy.run_module("gcp_storage_emulator", run_name="__main__")
 """
 
