@@ -23,7 +23,7 @@ docs: .venv/installed  ## Regenerate the reference pages
 	$(BIN)/python -m rules.properties.reference > docs/properties.md
 	$(BIN)/python -m tradewind.reference > docs/reference.md
 
-bench: .venv/installed  ## Measure against the peers and the targets; takes over two hours
+bench: .venv/installed  ## Measure against the peers and the targets; takes about four hours
 	$(BIN)/python -m benchmarks.transfers
 	$(BIN)/python -m benchmarks.service
 	$(BIN)/python -m benchmarks.languages
