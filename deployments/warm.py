@@ -37,4 +37,3 @@ for _model in list(_models(BaseModel)):
 configure_mappers()
 # Collections in a run then leave all this alone, and its pages stay shared.
 gc.freeze()
-gc.set_threshold(20_000)  # each file makes hundreds of objects, and hardly a cycle
