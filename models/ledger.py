@@ -14,7 +14,7 @@ from models import sqlite
 from models.settings import settings
 from rules.errors import InputError, UnavailableError
 
-SCHEMA = "0001"  # the newest migration
+SCHEMA = "0002"  # the newest migration
 BATCH = 1000  # rows a statement or transaction, where there may be any number: lanes get a turn in between
 
 T = TypeVar("T")

@@ -9,8 +9,10 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models import alarms, slots
+from models import problems as known_problems
 from models.feeds import Feed, FeedHost, destination_row, lines
 from models.portable import among
+from models.problems import Problem
 from models.tables import Association, Destination, associations, destinations, transfers
 from rules.errors import InputError
 from rules.failover import Selection
@@ -55,6 +57,7 @@ def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] 
     for line in db.execute(_TROUBLED.where(among(associations.c.destination_id, ids))):
         states[line.destination_id][line.host_id] = cast(Association, line)
     missed = alarms.missed_by_destination(db, [feed.id for feed in feeds if feed.spec.expect])
+    noted = known_problems.by_destination(db, ids)
     return [
         {
             "name": feed.name,
@@ -65,7 +68,11 @@ def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] 
             "transfers": counts[feed.id],
             "stored": row.stored,
             "last_transfer": _time(row.last_transfer_at),
-            "problems": _problems(feed, row, states[feed.id]) + missed.get(feed.id, []) + failed.get(feed.id, []),
+            "problems": [
+                *_problems(feed, row, states[feed.id], noted[feed.id]),
+                *missed.get(feed.id, []),
+                *failed.get(feed.id, []),
+            ],
         }
         for feed in feeds
         if (row := rows.get(feed.id))
@@ -79,11 +86,13 @@ def summary(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Statu
 
 
 def problems(db: Connection, feed: Feed) -> list[str]:
-    return _problems(feed, destination_row(db, feed.id), lines(db, feed.id))
+    noted = known_problems.by_destination(db, [feed.id])[feed.id]
+    return _problems(feed, destination_row(db, feed.id), lines(db, feed.id), noted)
 
 
-def _problems(feed: Feed, row: Destination, states: dict[int, Association]) -> list[str]:
+def _problems(feed: Feed, row: Destination, states: dict[int, Association], noted: list[Problem]) -> list[str]:
     found = [f"held because {row.state_reason}"] if row.state_reason else []
+    found += [problem.message for problem in noted]
     if row.full_since:
         found.append(f"the store has had no room for it since {format_time(row.full_since)}")
     if feed.disseminates and not feed.recipients:

@@ -81,6 +81,17 @@ class Alarm(SQLModel, table=True):
     missed_since: float | None = None
 
 
+class Problem(SQLModel, table=True):
+    """See models.problems."""
+
+    destination_id: int = _refers("destination", primary_key=True)
+    kind: str = Field(primary_key=True)
+    subject: str = Field(primary_key=True)
+    message: str = Field(sa_type=RawText)
+    advice: str = Field(sa_type=RawText)
+    since: float
+
+
 class HostKey(SQLModel, table=True):
     """The SSH key pinned for a server."""
 
@@ -362,7 +373,7 @@ files, transfers, history = _tables["datafile"], _tables["transfer"], _tables["h
 litter, records = _tables["litter"], _tables["record"]
 runs, wake_ups, slots = _tables["run"], _tables["wakeup"], _tables["slot"]
 servers, probes = _tables["server"], _tables["probe"]
-change_log, alarms = _tables["change"], _tables["alarm"]
+change_log, alarms, problems = _tables["change"], _tables["alarm"], _tables["problem"]
 groups, movers = _tables["group"], _tables["mover"]
 replicas, errands, discards = _tables["replica"], _tables["errand"], _tables["discard"]
 outbox, synced = _tables["outbox"], _tables["synced"]

@@ -23,3 +23,7 @@ class Entry(NamedTuple):
     etag: str | None = None
     kind: Kind = Kind.FILE  # of a link: the kind, size and time are those of what it leads to
     link: str | None = None  # where it leads, if it is a symbolic link
+    # The rest is not remembered from one look to the next.
+    zoned: bool = True  # False if the server's text names no zone, so that `time` rests on a setting or a guess
+    age: float | None = None  # seconds since `time` by the server's own clock, if it tells that and both have a zone
+    atomic: bool = False  # this version appeared whole, as in an object store, and so is known to be finished

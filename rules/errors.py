@@ -65,6 +65,10 @@ class ChangedError(FileError):
     """The remote file changed while it was being read: discard what came."""
 
 
+class OpenForWritingError(ChangedError):
+    """A program on this machine has the file open for writing, or mapped, so it may not be finished."""
+
+
 class ParseError(InputError):
     """A mistake at one place in a Directory, a rule or Properties text. Lines and columns count from 1."""
 

@@ -17,6 +17,8 @@ class Event(StrEnum):
     FAILED = "tradewind.transfers.failed"
     EXPIRING = "tradewind.transfers.expiring"
     EXPIRED = "tradewind.transfers.expired"
+    PROBLEM = "tradewind.problem.started"
+    PROBLEM_ENDED = "tradewind.problem.ended"
     STORE_FULL = "tradewind.store.full"
     MISSED = "tradewind.expectation.missed"
     MET_AGAIN = "tradewind.expectation.recovered"

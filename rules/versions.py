@@ -7,6 +7,7 @@ from rules.units import HOUR, MINUTE
 
 SURELY_FINISHED = 5 * MINUTE
 ZONE_STEP, WIDEST_SHIFT = 15 * MINUTE, 26 * HOUR
+_ZONE_OFFSETS = [quarter * ZONE_STEP for quarter in sorted(range(-14 * 4, 14 * 4 + 1), key=abs)]
 
 
 def same_version(known: Entry, listed: Entry) -> bool:
@@ -19,6 +20,30 @@ def same_version(known: Entry, listed: Entry) -> bool:
     if known.time is None or listed.time is None:
         return True
     return known.time < listed.time + listed.precision and listed.time < known.time + known.precision
+
+
+def agrees(listed: Entry, served: Entry) -> bool:
+    """Whether a download's own facts are those of the listed version.
+
+    A missing fact, a rounded size and, where a time names no zone, a zone's offset are no disagreement.
+    """
+    if listed.etag and served.etag:
+        return listed.etag == served.etag
+    if listed.size is not None and served.size is not None:
+        rounding = max(_rounding(each) for each in (listed, served))
+        if abs(listed.size - served.size) > rounding:
+            return False
+    if listed.time is None or served.time is None:
+        return True
+    offsets = [0.0] if listed.zoned and served.zoned else _ZONE_OFFSETS
+    return any(-served.precision < served.time + offset - listed.time < listed.precision for offset in offsets)
+
+
+def _rounding(entry: Entry) -> float:
+    """The most that a size such as 2M can be out by: one of its unit, which may have been a power of 1,000."""
+    if entry.exact_size or entry.size is None:
+        return 0
+    return (1 << 10 * max((entry.size.bit_length() - 1) // 10, 1)) + entry.size / 10
 
 
 def surely_finished(entry: Entry, now: float) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deployments import api
-from models import alarms, slots, standing
+from models import alarms, problems, slots, standing
 from models.feeds import Feed, FeedHost, destination_row, lines
 from models.fleet import fleet
 from models.ledger import reading
@@ -17,7 +17,7 @@ from rules.catalogue.hosts import HostType
 from rules.errors import HostError, InputError, UnavailableError
 from rules.failover import Selection
 from rules.limits import Pool, line_tag, upper_bound
-from rules.statuses import State, Status
+from rules.statuses import FINISHED, State, Status
 from rules.units import counted, format_duration, format_size, format_time
 from rules.verdicts import Verdict
 from tasks import rehearsal
@@ -40,6 +40,7 @@ def about_queue(feed: Feed) -> list[Finding]:
     with reading() as db:
         backlog = standing.backlog(db, feed)
         found = [Finding(f"{text[0].upper()}{text[1:]}", "Look at its source") for text in alarms.missed(db, feed)]
+    found += _problems(feed)
     if feed.origins:
         found += _obstacles(feed, Pool.RETRIEVAL, busy=bool(backlog.to_retrieve.files))
     found += _obstacles(feed, Pool.DISSEMINATION, busy=bool(backlog.due.files))
@@ -67,7 +68,14 @@ def about_queue(feed: Feed) -> list[Finding]:
 def about_file(feed: Feed, name: str) -> list[Finding]:
     with reading() as db:
         transfer = standing.find_transfer(db, feed, name)
-    return list(about_transfer(feed, transfer) if transfer else _about_unqueued(feed, name))
+    found = list(about_transfer(feed, transfer) if transfer else _about_unqueued(feed, name))
+    return found if transfer and transfer.status in FINISHED else found + _problems(feed)
+
+
+def _problems(feed: Feed) -> list[Finding]:
+    with reading() as db:
+        noted = problems.by_destination(db, [feed.id])[feed.id]
+    return [Finding(f"Problem: {problem.message}", problem.advice) for problem in noted]
 
 
 def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
