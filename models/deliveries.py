@@ -7,13 +7,27 @@ from typing import Any, NamedTuple, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from models import crashes
 from models.feeds import Feed, FeedHost
 from models.ledger import claimed
-from models.moves import NOW, Move, owned, requeue
+from models.marks import UNRETRIEVED
+from models.moves import NOW, THESE, Move, Where, owned, requeue, waits_for_one_in
 from models.reach import Reach
 from models.settings import settings
 from models.store import Copy
-from models.tables import DELIVERABLE, DELIVERING, SELECTED, DataFile, Transfer, files, transfers
+from models.tables import (
+    DELIVERABLE,
+    DELIVERING,
+    PENDING_PRODUCT,
+    PROOF,
+    SELECTED,
+    DataFile,
+    Transfer,
+    attempts,
+    files,
+    transfers,
+)
+from rules.ordering import Rank, Version, is_dated, rank
 from rules.statuses import QUEUED, Status
 
 CHOICE = 64
@@ -32,12 +46,15 @@ class Claim(NamedTuple):
         return Copy(file.copy_key, file.size or 0, file.checksum, file.seal)
 
 
+BLOCKED = waits_for_one_in([*UNRETRIEVED, *QUEUED, Status.EXEC], if_a_mark=[Status.HOLD, Status.FAIL])
+
 _other = transfers.alias("other")
 _DUE = sa.and_(
     sa.text(DELIVERABLE),
     transfers.c.destination_id == sa.bindparam("destination"),
     transfers.c.via == sa.bindparam("through"),
     sa.or_(transfers.c.expires_at.is_(None), transfers.c.expires_at > NOW),
+    ~BLOCKED,
     # It waits while an older version, or another file for the same remote path, is being delivered.
     ~sa.exists().where(
         _other.c.destination_id == transfers.c.destination_id,
@@ -52,8 +69,13 @@ _NEXT_WAIT = sa.select(sa.func.min(transfers.c.waits_until)).where(
 
 
 @lru_cache(32)
+def _due(reach: Reach | None) -> Where:
+    return _DUE & reach.allows() if reach else _DUE
+
+
+@lru_cache(32)
 def _count(reach: Reach | None) -> sa.Select[Any]:
-    due = sa.select(transfers.c.id).where(_DUE, reach.allows() if reach else sa.true())
+    due = sa.select(transfers.c.id).where(_due(reach))
     head = due.order_by(*transfers.c["priority", "scheduled_at", "id"]).limit(sa.bindparam("most"))
     return sa.select(sa.func.count()).select_from(head.subquery())
 
@@ -80,8 +102,8 @@ def end_retry_waits(db: Connection, destination_id: int) -> None:
 
 
 @lru_cache(32)
-def _claim(order: str, reach: Reach | None) -> Move:
-    head = sa.select(transfers.c.id).where(_DUE, reach.allows() if reach else sa.true())
+def _claim(order: str, reach: Reach | None, *, by_id: bool) -> Move:
+    head = sa.select(transfers.c.id).where(_due(reach), THESE if by_id else sa.true())
     if order == "newest":
         first = head.with_only_columns(transfers.c.priority).order_by(transfers.c.priority).limit(1)
         head = head.where(transfers.c.priority == first.correlate(None).scalar_subquery())
@@ -105,9 +127,11 @@ def claim(
     """Take up to `most` files from the head of the queue, in order."""
     order, mover = feed.spec.options.scheduler.order, settings().mover_name
     note = f"sending to {host.name}" + (f" from {mover}" if reach else "")
-    rows = _claim(order, reach)(
-        db, note, destination=feed.id, through=via, most=most, owner=run_id, host=host.id, by=mover
-    )
+    queue = {"destination": feed.id, "through": via}
+    if (ids := crashes.claimable(db, run_id, _due(reach), queue)) == []:
+        return []
+    attempt = {"owner": run_id, "host": host.id, "by": mover} | ({"ids": ids} if ids else {})
+    rows = _claim(order, reach, by_id=bool(ids))(db, note, most=most, **queue, **attempt)
     rows.sort(key=lambda row: (row.priority, row.scheduled_at, row.id), reverse=order == "newest")
     return with_files(db, rows)
 
@@ -120,31 +144,73 @@ def with_files(db: Connection, rows: list[Transfer]) -> list[Claim]:
     return [Claim(row, cast(DataFile, found[row.file_id])) for row in rows]
 
 
-_RESERVE = transfers.update().where(
-    transfers.c.id == sa.bindparam("transfer"),
-    transfers.c.run_id == sa.bindparam("owner"),
-    ~sa.exists().where(
-        sa.text(f"other.{DELIVERING}"), _other.c.place == sa.bindparam("at", type_=transfers.c.place.type)
-    ),
+def older_products(db: Connection, transfer: Transfer) -> list[Claim]:
+    """The undelivered files of its target that must go first, if they go to the same path. The newest comes first."""
+    if not transfer.product:
+        return []
+    rows = db.execute(_PENDING, {"destination": transfer.destination_id, "named": transfer.target}).all()
+    mine, now = version_of(transfer), time.time()
+    older = [
+        row
+        for row in cast(list[Transfer], rows)
+        # A dated product and one without a date don't wait for each other: that could make a circle.
+        if row.product != mine.product and is_dated(row.product) == is_dated(mine.product)
+        if row.status != Status.HOLD and rank(version_of(row), mine, now) is Rank.OLDER
+    ]
+    return with_files(db, sorted(older, key=lambda row: row.product, reverse=True))
+
+
+def version_of(transfer: Transfer) -> Version:
+    return Version(transfer.product, transfer.seen_at)
+
+
+_PENDING = sa.select(transfers).where(
+    sa.text(PENDING_PRODUCT),
+    transfers.c.destination_id == sa.bindparam("destination"),
+    transfers.c.target == sa.bindparam("named"),
 )
 
 
-def reserve(db: Connection, run_id: str, transfer_id: int, place: str, temporary: str | None) -> bool:
+def wait_for(db: Connection, run_id: str, transfer: Transfer, first: Transfer) -> None:
+    """Put a claim back until another transfer has gone."""
+    note = f"waits for {first.target} (transfer {first.id})"
+    requeue(db, owned(run_id, transfer.id), Status.WAIT, note, waits_for=first.id)
+    if not transfer.mark:  # or an urgent file would be as late as the one that it waits for
+        less_urgent = (transfers.c.id == first.id) & (transfers.c.priority > transfer.priority)
+        db.execute(transfers.update().where(less_urgent).values(priority=transfer.priority))
+
+
+_PLACE = sa.bindparam("at", type_=transfers.c.place.type)
+_LAST_THERE = sa.select(attempts.c.transfer_id).where(sa.text(PROOF), attempts.c.place == _PLACE)
+_RESERVE = (
+    transfers.update()
+    .where(
+        transfers.c.id == sa.bindparam("transfer"),
+        transfers.c.run_id == sa.bindparam("owner"),
+        ~sa.exists().where(sa.text(f"other.{DELIVERING}"), _other.c.place == _PLACE),
+    )
+    .returning(_LAST_THERE.order_by(attempts.c.id.desc()).limit(1).scalar_subquery())
+)
+_ONE = sa.select(transfers).where(transfers.c.id == sa.bindparam("id"))
+
+
+class Reserved(NamedTuple):
+    occupant: Claim | None  # another transfer, which was the last to be delivered to that place
+
+
+def reserve(db: Connection, run_id: str, transfer_id: int, place: str, temporary: str | None) -> Reserved | None:
     """Record where a claim is going, before anything is written there.
 
-    If another transfer is writing to that place, this one goes back to wait for it, and False is returned.
+    If another transfer is writing to that place, this one goes back to wait for it, and None is returned.
     """
-    arguments = {
-        "transfer": transfer_id,
-        "owner": run_id,
-        "at": place,
-        "place": place,
-        "temporary": temporary,
-    }
-    if db.execute(_RESERVE, arguments).rowcount:
-        return True
-    requeue(db, owned(run_id, transfer_id), Status.WAIT, "another file is going to the same path", place=place)
-    return False
+    arguments = {"transfer": transfer_id, "owner": run_id, "at": place, "place": place, "temporary": temporary}
+    if (reserved := db.execute(_RESERVE, arguments).first()) is None:
+        requeue(db, owned(run_id, transfer_id), Status.WAIT, "another file is going to the same path", place=place)
+        return None
+    if reserved[0] in (None, transfer_id):
+        return Reserved(None)
+    last = cast(list[Transfer], db.execute(_ONE, {"id": reserved[0]}).all())
+    return Reserved(next(iter(with_files(db, last)), None))
 
 
 def end_offers(db: Connection, destination_id: int) -> None:

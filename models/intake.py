@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models import copies, failures, store
+from models.events import give
 from models.feeds import Feed, current
 from models.fleet import fleet
 from models.ledger import insert_all
@@ -22,18 +23,22 @@ from models.moves import (
     Move,
     forget,
     move,
+    note_all,
     purge_time,
     supersede,
     write_history,
 )
 from models.network import Network
 from models.tables import LATEST, SELECTED, Destination, Transfer, destinations, files, history, transfers
+from models.unrouted import UNROUTED
 from rules.aliases import Routing
 from rules.errors import FileError
+from rules.events import Event
 from rules.facts import Stamp
+from rules.ordering import Rank, Version, directory_of, product_of, rank
 from rules.scheduling import Request, Terms, is_duplicate
 from rules.statuses import QUEUED, Status
-from rules.units import format_size, format_time
+from rules.units import counted, format_size, format_time
 
 NO_HOST = "there is no Dissemination Host"
 
@@ -50,6 +55,14 @@ class Arrival:
     force: bool = False  # queue it even where the same bytes already are
     request: Request | None = None  # if submitted: what was said outright also applies to a repeat
     retrieval: Transfer | None = None  # if retrieved: the transfer that goes on to be its delivery
+    seen_at: float = field(default_factory=time.time)  # see rules.ordering.Version
+    cut_short: str | None = None  # how its last GRIB or BUFR message is, if it is
+    reread: bool = False  # it was fetched again only to be sure of it, so that not even a mark goes twice
+
+    @property
+    def forced(self) -> bool:
+        """Whether an operator said `--force`."""
+        return self.retrieval.forced if self.retrieval else self.force and self.request is not None
 
 
 class Outcome(StrEnum):
@@ -66,19 +79,20 @@ class Receipt:
     id: int | None = None
     scheduled_at: float | None = None
     reason: str | None = None  # why it was refused
+    unrouted: bool = False  # no Host will get it, though its Destination has aliases
     copy_used: bool = False  # by this Destination or another; if not, the caller removes it
     unreached: dict[str, str] = field(default_factory=dict)  # aliases that don't get it, and why
 
 
 @dataclass
-class _Version:
-    """The transfer that counts for a target: one in the ledger, or one about to be."""
+class _Latest:
+    """The transfer that counts for a target and product: one in the ledger, or one about to be."""
 
     id: int | None
     status: str
-    checksum: str | None
+    version: Version
     stamp: Stamp
-    file_id: int | None  # a retrieval's is given at discovery, so these are in the order of the versions
+    first_seen_at: float
     entry: "_Entry | None" = None
 
 
@@ -102,17 +116,26 @@ def secure(run_id: str, arrivals: Sequence[Arrival]) -> None:
     store.sync(run_id, [each.file["copy_key"] for each in arrivals if each.file["store"] is None])
 
 
-def terms_columns(terms: Terms) -> Columns:
-    # A lifetime runs from now if the scheduled time has already passed.
-    expires = None if terms.lifetime is None else max(terms.scheduled, time.time()) + terms.lifetime
+def terms_columns(feed: Feed, terms: Terms, seen_at: float) -> Columns:
     return {
         "target": terms.target,
+        "directory": directory_of(terms.target),
+        "product": product_of(terms.metadata),
+        "mark": feed.spec.options.scheduler.is_mark(terms.target),
+        "seen_at": seen_at,
+        "first_seen_at": seen_at,
         "priority": terms.priority,
         "scheduled_at": terms.scheduled,
-        "expires_at": expires,
+        "first_scheduled_at": terms.scheduled,
+        "expires_at": _expiry(terms),
         "standby": terms.standby,
         "asap": terms.asap,
     }
+
+
+def _expiry(terms: Terms) -> float | None:
+    """A lifetime runs from now if the scheduled time has already passed."""
+    return None if terms.lifetime is None else max(terms.scheduled, time.time()) + terms.lifetime
 
 
 def count_pending(db: Connection, feed: Feed, statuses: Sequence[Status] = QUEUED) -> int:
@@ -158,19 +181,28 @@ class _Intake:
         self._receipts = [Receipt(arrival.terms.target) for arrival in arrivals]
         self._entries: list[_Entry] = []
         self._overtaken: list[int] = []
+        self._moved_on: dict[int, _Latest] = {}  # by id, those in the ledger whose times have changed
 
-    def _load_latest(self) -> dict[tuple[int, str], _Version]:
+    def _load_latest(self) -> dict[tuple[int, str, str], _Latest]:
         targets = {arrival.terms.target for arrival in self._arrivals}
         targets |= {route.terms.target for arrival in self._arrivals for route in arrival.routing.routes}
+        products = {product_of(arrival.terms.metadata) for arrival in self._arrivals}
+        wanted = {"ids": list(self._stored), "targets": list(targets), "products": list(products)}
         return {
-            (row.destination_id, row.target): _Version(
-                row.id, row.status, row.checksum, Stamp(row.size, row.modified_at), row.file_id
+            (row.destination_id, row.target, row.product): _Latest(
+                row.id,
+                row.status,
+                # One that has failed or was cancelled sends no bytes, so nothing repeats it.
+                Version(row.product, row.seen_at, None if row.status in (Status.STOP, Status.FAIL) else row.checksum),
+                Stamp(row.size, row.modified_at),
+                row.first_seen_at,
             )
-            for row in self._db.execute(_LATEST, {"ids": list(self._stored), "targets": list(targets)})
+            for row in self._db.execute(_LATEST, wanted)
         }
 
     def run(self) -> list[Receipt]:
         for index, (arrival, receipt) in enumerate(zip(self._arrivals, self._receipts, strict=True)):
+            receipt.unrouted = self._is_unrouted(arrival.routing)
             self._place(index, self._feeds[self._origin], arrival.terms)
             if receipt.outcome is Outcome.REFUSED:
                 continue
@@ -183,15 +215,28 @@ class _Intake:
         self._write()
         return self._receipts
 
+    def _is_unrouted(self, routing: Routing) -> bool:
+        """A Destination with neither Hosts nor aliases is where files are meant to rest."""
+        reached = (self._feeds.get(name) for name in (self._origin, *(route.destination for route in routing.routes)))
+        return not routing.problems and all(feed.spec.aliases and not feed.disseminates for feed in reached if feed)
+
     def _place(self, index: int, feed: Feed, terms: Terms, sender: str | None = None) -> None:
         arrival, receipt = self._arrivals[index], self._receipts[index]
         file, retrieval = arrival.file, None if sender else arrival.retrieval
-        latest = self._latest.get((feed.id, terms.target))
-        if latest and not arrival.force and _covers(latest, file["checksum"]):
+        columns = self._columns(index, feed, terms) | {"keeps_file": file["copy_key"] is not None}
+        new = Version(columns["product"], arrival.seen_at, file["checksum"])
+        latest = self._latest.get((feed.id, terms.target, new.product))
+        goes_anyway = arrival.force or (columns["mark"] and not arrival.reread)
+        compared = new._replace(checksum=None) if goes_anyway else new
+        standing = rank(compared, latest.version, self._now) if latest else Rank.NEWER
+        if latest and standing is Rank.REPEAT:
+            self._move_on(latest, seen_at=max(latest.version.seen_at, new.seen_at))
             amended = bool(arrival.request and latest.id and _amend(self._db, latest.id, terms, arrival.request))
             if not sender:
                 receipt.id, receipt.outcome = latest.id, Outcome.UPDATED if amended else Outcome.UNCHANGED
                 receipt.scheduled_at = terms.scheduled
+                if latest.status == Status.HOLD and not receipt.unrouted:
+                    self._db.execute(_ROUTED_NOW, {"one": latest.id})
             return
         # A retrieval has had its place in the queue and the store, but its size may only now be known.
         if reason := over_limit(feed, file["size"], pending=0) if retrieval else self._refusal(feed, file):
@@ -202,24 +247,38 @@ class _Intake:
             if retrieval:
                 self._turn_away(index, feed, terms, reason, retrieval)
             return
-        columns = self._columns(feed, terms) | {"keeps_file": file["copy_key"] is not None}
+        if receipt.unrouted and not sender:
+            columns["error"] = UNROUTED
         entry = _Entry(index, feed, columns, f"aliased from {sender}" if sender else self._note, retrieval)
         self._entries.append(entry)
         self._stored[feed.id] += file["size"] if columns["keeps_file"] else 0
         self._pending[feed.id] += 1
-        stamp, file_id = (
-            Stamp(file["size"], file["modified_at"]),
-            arrival.retrieval.file_id if arrival.retrieval else None,
-        )
-        self._rank(entry, latest, _Version(None, Status.WAIT, file["checksum"], stamp, file_id, entry))
+        if latest and standing is Rank.OLDER:  # the newer one arrived faster
+            self._end(entry, Status.STOP, SUPERSEDED)
+            self._move_on(latest, first_seen_at=min(latest.first_seen_at, columns["first_seen_at"]))
+        else:
+            stamp = Stamp(file["size"], file["modified_at"])
+            self._take_over(latest, _Latest(None, Status.WAIT, new, stamp, columns["first_seen_at"], entry), entry)
+
+    def _move_on(self, latest: _Latest, *, seen_at: float | None = None, first_seen_at: float | None = None) -> None:
+        latest.version = latest.version._replace(seen_at=seen_at or latest.version.seen_at)
+        latest.first_seen_at = first_seen_at or latest.first_seen_at
+        if latest.entry:
+            latest.entry.columns |= {"seen_at": latest.version.seen_at, "first_seen_at": latest.first_seen_at}
+        elif latest.id:
+            self._moved_on[latest.id] = latest
 
     def _refusal(self, feed: Feed, file: Columns) -> str | None:
         if file["copy_key"] and 0 < feed.spec.max_stored < self._stored[feed.id] + (file["size"] or 0):
             return f"{feed.name} has reached its max_stored of {format_size(feed.spec.max_stored)}"
         return over_limit(feed, file["size"], self._pending[feed.id])
 
-    def _columns(self, feed: Feed, terms: Terms) -> Columns:
-        columns = terms_columns(terms) | {"latest": True, "via": SELECTED, "error": None, "finished_at": None}
+    def _columns(self, index: int, feed: Feed, terms: Terms) -> Columns:
+        arrival = self._arrivals[index]
+        columns = terms_columns(feed, terms, arrival.seen_at)
+        columns |= {"latest": True, "forced": arrival.forced, "via": SELECTED, "error": None, "finished_at": None}
+        if arrival.retrieval:
+            columns["first_seen_at"] = arrival.retrieval.first_seen_at
         queued = feed.disseminates and not terms.standby
         return columns | {
             "status": Status.WAIT if queued else Status.HOLD,
@@ -227,14 +286,11 @@ class _Intake:
             "purge_at": None if feed.disseminates else columns["expires_at"] or self._now + KEPT_FOR,
         }
 
-    def _rank(self, entry: _Entry, latest: _Version | None, new: _Version) -> None:
-        """Decide which of two versions of a target counts."""
+    def _take_over(self, latest: _Latest | None, new: _Latest, entry: _Entry) -> None:
+        """Make a newer version the one that counts, unless `scheduler.requeueon` prefers the earlier."""
         feed, target = entry.feed, entry.columns["target"]
         if entry.columns["status"] == Status.HOLD:
-            entry.note += ", on standby" if feed.disseminates else f"; {NO_HOST}"
-        if latest and latest.file_id and new.file_id and latest.file_id > new.file_id:
-            self._end(entry, Status.STOP, SUPERSEDED)  # the newer one was retrieved faster
-            return
+            entry.note += ", on standby" if feed.disseminates else f"; {entry.columns['error'] or NO_HOST}"
         if latest and latest.status not in (Status.STOP, Status.FAIL):
             try:
                 sent = latest.status in (Status.EXEC, Status.DONE)
@@ -245,15 +301,17 @@ class _Intake:
                     return
             except FileError as error:
                 entry.note += f"; scheduler.requeueon failed, so it goes: {error}"
+        if latest and latest.status not in (Status.DONE, Status.STOP):  # marks that waited for it wait for this
+            self._move_on(new, first_seen_at=min(latest.first_seen_at, new.first_seen_at))
         if latest and latest.entry:
             self._end(latest.entry, Status.STOP, SUPERSEDED)
         elif latest and latest.id:
             self._overtaken.append(latest.id)
-        self._latest[feed.id, target] = new
+        self._latest[feed.id, target, new.version.product] = new
 
     def _turn_away(self, index: int, feed: Feed, terms: Terms, reason: str, retrieval: Transfer | None = None) -> None:
         """A file that a Destination can't have becomes a failed transfer, so that the gap shows there."""
-        entry = _Entry(index, feed, self._columns(feed, terms) | {"keeps_file": False}, reason, retrieval)
+        entry = _Entry(index, feed, self._columns(index, feed, terms) | {"keeps_file": False}, reason, retrieval)
         self._end(entry, Status.FAIL, reason)
         self._entries.append(entry)
         self._receipts[index].unreached[feed.name] = reason
@@ -265,6 +323,9 @@ class _Intake:
 
     def _write(self) -> None:
         db = self._db
+        if moved := self._moved_on.items():
+            times = [{"one": id, "seen_at": it.version.seen_at, "first_seen_at": it.first_seen_at} for id, it in moved]
+            db.execute(ONE_TRANSFER, times)
         if self._overtaken:
             supersede(db, transfers.c.id.in_(self._overtaken))
         for entry in self._entries:
@@ -290,8 +351,19 @@ class _Intake:
                 )
         written = [*zip(new, ids, strict=True), *((e, e.retrieval.id) for e in self._entries if e.retrieval)]
         failed = [(entry.feed.id, id) for entry, id in written if entry.columns["status"] == Status.FAIL]
+        self._tell_of_cut_files([(e, id) for e, id in written if e.feed.name == self._origin and e.columns["latest"]])
         for destination_id in dict(failed):
             failures.note(db, destination_id, [id for at, id in failed if at == destination_id])
+
+    def _tell_of_cut_files(self, written: list[tuple[_Entry, int]]) -> None:
+        cut = {id: (e.columns["target"], how) for e, id in written if (how := self._arrivals[e.arrival].cut_short)}
+        for id, (_, how) in cut.items():
+            note_all(self._db, [id], f"queued although {how}")
+        if cut:
+            (first, how), targets = next(iter(cut.values())), [target for target, _ in cut.values()]
+            more = f" (and {counted(len(cut) - 1, 'more file')})" if len(cut) > 1 else ""
+            message = f"{first} is queued although {how}{more}"
+            give(self._db, Event.INCOMPLETE, self._origin, message, count=len(cut), targets=targets)
 
     def _write_files(self) -> dict[int, int]:
         """Returns the data files' ids, by arrival."""
@@ -337,24 +409,22 @@ _LOCK = (
 )
 _LATEST = (
     sa.select(
-        *transfers.c["destination_id", "target", "id", "status", "file_id"], *files.c["checksum", "size", "modified_at"]
+        *transfers.c["destination_id", "target", "product", "id", "status", "seen_at", "first_seen_at"],
+        *files.c["checksum", "size", "modified_at"],
     )
     .join(files)
     .where(
         sa.text(LATEST),
         transfers.c.destination_id.in_(_IDS),
         transfers.c.target.in_(sa.bindparam("targets", expanding=True)),
+        transfers.c.product.in_(sa.bindparam("products", expanding=True)),
     )
 )
+_ROUTED_NOW = ONE_TRANSFER.where(transfers.c.error == UNROUTED).values(error=None)
 _RETRIEVED = {status: Move(THESE, status) for status in (Status.WAIT, Status.HOLD, Status.STOP, Status.FAIL)}
 _FRESH_START = {"host_id": None, "mover": None, "starts": 0, "requeues": 0, "warned": False}
 _ONE_FILE = files.update().where(files.c.id == sa.bindparam("one"))
 _ONE_DESTINATION = destinations.update().where(destinations.c.id == sa.bindparam("one"))
-
-
-def _covers(version: _Version, checksum: str | None) -> bool:
-    """Whether that transfer already sends those bytes, or did."""
-    return checksum is not None and version.checksum == checksum and version.status not in (Status.STOP, Status.FAIL)
 
 
 def _amend(db: Connection, id: int, terms: Terms, said: Request) -> bool:
@@ -370,7 +440,7 @@ def _amend(db: Connection, id: int, terms: Terms, said: Request) -> bool:
         values["expires_at"] = transfers.c.expires_at + (max(terms.scheduled, time.time()) - transfers.c.scheduled_at)
         notes.append(f"scheduled for {format_time(terms.scheduled)}")
     if said.lifetime is not None:
-        values["expires_at"] = terms_columns(terms)["expires_at"]
+        values["expires_at"] = _expiry(terms)
         notes.append(f"expires at {format_time(values['expires_at'])}")
     if not values:
         return False
@@ -387,7 +457,7 @@ def follow_hosts(db: Connection, feed: Feed) -> None:
     if feed.disseminates:
         until_scheduled = sa.case((transfers.c.scheduled_at > time.time(), transfers.c.scheduled_at))
         note = "the Destination has a Dissemination Host"
-        move(db, held & ~transfers.c.standby, Status.WAIT, note, waits_until=until_scheduled)
+        move(db, held & ~transfers.c.standby, Status.WAIT, note, waits_until=until_scheduled, error=None)
         db.execute(transfers.update().where(held, transfers.c.latest).values(purge_at=None))
     else:
         move(db, mine & transfers.c.status.in_(QUEUED), Status.HOLD, NO_HOST, via=SELECTED)

@@ -8,6 +8,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from models import attempts
 from models.feeds import Feed, load_feeds
 from models.ledger import batches, reading
 from models.moves import Where
@@ -19,6 +20,7 @@ from rules.columns import COLUMNS, Order, cell
 from rules.errors import InputError
 from rules.metadata import timeline_label
 from rules.search import KEYS, LARGEST_NUMBER, Kind, Query, parse_moment
+from rules.statuses import Status
 from rules.units import format_time
 
 NEWEST_FIRST = (Order("id", descending=True),)
@@ -134,12 +136,18 @@ def _records(db: Connection, feed: Feed, ids: Sequence[int]) -> list[Record]:
 
 
 def transfer(db: Connection, id: int) -> Record:
-    """One transfer, with its `destination` and `history`. `renamed` says that `delivered` differs from `target`."""
+    """One transfer, with its `destination`, `history` and `attempts`.
+
+    `renamed` says that `delivered` differs from `target`. `verified` is what the Host confirmed of a DONE one.
+    """
     its = sa.select(transfers.c.destination_id).where(transfers.c.id == id)
     for feed in load_feeds(db, db.scalars(its) if 0 < id <= LARGEST_NUMBER else []):
         for record in _records(db, feed, [id]):
             rows = db.execute(sa.select(history).where(history.c.transfer_id == id).order_by(history.c.id))
+            tried = attempts.read(db, id)
             return record | {
+                "attempts": tried,
+                "verified": tried[-1]["verified"] if tried and record["status"] == Status.DONE else None,
                 "destination": feed.name,
                 "renamed": record["delivered"] not in (None, record["target"]),
                 "history": [{"at": format_time(row.at), "status": row.status, "note": row.note} for row in rows],

@@ -25,6 +25,19 @@ ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))
 _NEW_HISTORY = history.insert()
 
 
+def waits_for_one_in(statuses: Sequence[Status], if_a_mark: Sequence[Status] = ()) -> Where:
+    """Whether the transfer that must go first has such a status."""
+    first = transfers.alias("first")
+    in_the_way = first.c.status.in_(_literally(statuses))
+    if if_a_mark:
+        in_the_way |= transfers.c.mark & first.c.status.in_(_literally(if_a_mark))
+    return transfers.c.waits_for.is_not(None) & sa.exists().where(first.c.id == transfers.c.waits_for, in_the_way)
+
+
+def _literally(statuses: Sequence[Status]) -> list[sa.ColumnClause[Any]]:
+    return [sa.literal_column(f"'{status}'") for status in statuses]
+
+
 def purge_time() -> sa.ColumnElement[float]:
     return sa.func.coalesce(transfers.c.expires_at, NOW + KEPT_FOR)
 
@@ -60,14 +73,14 @@ def note_all(db: Connection, ids: Sequence[int], note: str) -> None:
 
 
 def _moving(where: Where, to: Status, values: dict[str, Any]) -> sa.Update:
-    implied: dict[str, Any] = {"status": to, "finished_at": None, "purge_at": None}
+    implied: dict[str, Any] = {"status": to, "finished_at": None, "purge_at": None, "waits_for": None}
     if to not in RUNNING:
-        implied["run_id"] = None
+        implied |= {"run_id": None, "crashes": 0}
     if to not in QUEUED:
         implied["waits_until"] = None
     if to in FINISHED:
         implied |= {"finished_at": NOW, "purge_at": purge_time(), "via": SELECTED}
-    legal = transfers.c.status.in_([sa.literal_column(f"'{status}'") for status in REACHED_FROM[to]])
+    legal = transfers.c.status.in_(_literally(REACHED_FROM[to]))
     return transfers.update().where(where, legal).values(implied | values)
 
 

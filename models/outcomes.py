@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import copies, failures, health, ledger
-from models.deliveries import end_offers
+from models import attempts, copies, failures, health, ledger, marks
+from models.attempts import Ending
+from models.deliveries import end_offers, wait_for
 from models.events import give
 from models.feeds import Feed, FeedHost, current, destination_row, lines, save_selection, update_destination
 from models.fleet import fleet
-from models.moves import NOW, ONE_TRANSFER, OWNED, Move, Where, leave_litter, move, owned, requeue
+from models.moves import NOW, ONE_TRANSFER, OWNED, Move, Where, leave_litter, move, note_all, owned, requeue
 from models.reach import Reach, is_open
 from models.runs import check_owner
 from models.tables import DELIVERABLE, SELECTED, Transfer, transfers
@@ -24,7 +26,7 @@ from rules.facts import HostFacts
 from rules.failover import Budget, Selection
 from rules.limits import Pool
 from rules.statuses import State, Status
-from rules.units import counted, format_duration
+from rules.units import HOUR, counted, format_duration
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,13 @@ class Delivered:
     duty: Duty
     name: str
     verified: str
-    size: int
+    size: int  # as sent
     read_from: str | None = None
+    replaces: Transfer | None = None  # a different file, which was delivered to the same path
+
+    def attempt(self, row: Transfer) -> attempts.Row:
+        path = self.duty.host.spec.address.locate(self.name)
+        return attempts.of(row, Ending.DELIVERED, path, self.size, verified=self.verified)
 
 
 class Dispatch:
@@ -97,14 +104,32 @@ class Dispatch:
         names = [{"one": row.id, "delivered": by_id[row.id].name} for row in rows if by_id[row.id].name != row.target]
         if names:
             self.db.execute(ONE_TRANSFER, names)
+        attempts.record(self.db, (by_id[row.id].attempt(row) for row in rows))
+        self._note_overwrites([by_id[row.id] for row in rows if by_id[row.id].replaces])
         if not_lately := now - (self._row.last_transfer_at or 0) > 0.5:
             update_destination(self.db, self.feed.id, last_transfer_at=now)
+        marks_first = sorted(done, key=lambda each: not each.transfer.mark)
         routine = not (not_lately or self.selection.failures or self.selection.passes or self.selection.fallback)
-        for duty in {id(each.duty): each.duty for each in done}.values():
+        for duty, only_marks in {id(each.duty): (each.duty, each.transfer.mark) for each in marks_first}.values():
             if duty.proxy:
                 health.note_success(self.db, self.feed, duty.proxy.id)
-            if not routine or duty.on_trial:
+            if only_marks and duty.via != SELECTED:  # they followed their files, and no other Host refused them
+                health.note_success(self.db, self.feed, duty.host.id)
+            elif not routine or duty.on_trial:
                 self._host_worked(duty.host.id, duty.via)
+
+    def _note_overwrites(self, done: Sequence[Delivered]) -> None:
+        """In both histories, and in an event at most once an hour: a Directory may do it to every file."""
+        for each in done:
+            new, old = each.transfer, cast(Transfer, each.replaces)
+            where = f"{each.name} on {each.duty.host.name}"
+            note_all(self.db, [old.id], f"overwritten by {new.target} (transfer {new.id}), as {where}")
+            note_all(self.db, [new.id], f"overwrote {old.target} (transfer {old.id}), as {where}")
+            if time.time() - destination_row(self.db, self.feed.id).overwrite_told_at > HOUR:
+                update_destination(self.db, self.feed.id, overwrite_told_at=time.time())
+                message = f"{new.target} overwrote {old.target}: the Directory gives both the path {where}"
+                details = {"host": each.duty.host.name, "targets": [old.target, new.target]}
+                give(self.db, Event.OVERWRITTEN, self.feed.name, message, **details)
 
     def _host_worked(self, host_id: int, via: int) -> None:
         feed = self.feed
@@ -120,11 +145,42 @@ class Dispatch:
             self._give_up_on(selected, after, error)
         self.select(after)
 
+    def unsuccessful(self, transfer: Transfer, ending: Ending, error: str, sent: int) -> None:
+        """Record an attempt. What it leads to is said next."""
+        attempts.record_unsuccessful(self.db, owned(self._run_id, transfer.id), ending, error, sent)
+
+    def lets_mark_go(self, mark: Transfer, duty: Duty) -> bool:
+        """If not, it has been put back: to wait for a file, or for the Host that got its files."""
+        if first := marks.awaited(self.db, mark):
+            wait_for(self.db, self._run_id, mark, first)
+            return False
+        host_id, hosts = marks.host_of_files(self.db, mark), self.feed.recipients
+        if host_id is None or host_id == duty.host.id or host_id not in hosts:
+            return True
+        retry_at = lines(self.db, self.feed.id)[host_id].retry_at
+        requeue(
+            self.db,
+            owned(self._run_id, mark.id),
+            Status.WAIT,
+            f"goes to {self.feed.hosts[host_id].name}, which got its files",
+            via=SELECTED if host_id == self.selection.host(hosts) else host_id,
+            waits_until=retry_at if retry_at > time.time() else None,
+            error=f"its files went to {self.feed.hosts[host_id].name}, which is failing" if retry_at else None,
+        )
+        return False
+
+    def outdated(self, transfer: Transfer, newer: Transfer) -> None:
+        """The path that it would go to has a newer product."""
+        reason = f"superseded: the newer transfer {newer.id} went to the same path; `requeue --force` replaces that"
+        stopped = move(self.db, owned(self._run_id, transfer.id), Status.STOP, reason, error=reason, temporary=None)
+        failures.note(self.db, self.feed.id, [row.id for row in stopped])
+
     def refused(self, transfer: Transfer, duty: Duty, error: str) -> None:
         """The Host would not take this file: offer it to the next, or count a failure of its own."""
         error = f"{duty.host.name}: {error}"
         feed, this = self.feed, owned(self._run_id, transfer.id)
-        if offer := self._next_offer(duty.host.id):
+        follows_files = transfer.mark and marks.host_of_files(self.db, transfer) == duty.host.id
+        if not follows_files and (offer := self._next_offer(duty.host.id)):
             requeue(
                 self.db,
                 this,

@@ -15,7 +15,6 @@ from models.search import OF_FILE, OF_TRANSFER, Search
 from models.tables import Transfer, associations, destinations, hosts, synced, transfers
 from rules.columns import TIMELINE
 from rules.metadata import timeline_label
-from rules.statuses import Status
 
 MOST_PROBES = 500
 _USES = sa.select(destinations.c.name, *associations.c["host_id", "priority", "error", "down_since"]).join(associations)
@@ -66,12 +65,6 @@ def prefect_ids(db: Connection, keys: list[str]) -> dict[str, str]:
 
 def transfer_row(db: Connection, id: int) -> Transfer:
     return cast(Transfer, db.execute(sa.select(transfers).where(transfers.c.id == id)).one())
-
-
-def verified(transfer: Record) -> str | None:
-    """What the Host confirmed of a DONE transfer, from `listing.transfer`'s history."""
-    notes = [each["note"] for each in transfer["history"] if each["note"].startswith("delivered to ")]
-    return notes[-1].rpartition("; verified: ")[2] if notes and transfer["status"] == Status.DONE else None
 
 
 def timeline(db: Connection, feed: Feed, text: str, since: float, until: float | None, most: int) -> Record:

@@ -2,19 +2,26 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.ledger import batches, upsert
 from models.moves import Where
+from models.portable import among
 from models.tables import records
 from rules.entries import Entry
 from rules.units import DAY
-from rules.verdicts import Known
+from rules.verdicts import Known, Stage
 
 GRACE = 7 * DAY  # a file that is listed again within this long is still known
+
+_VERSION = ("size", "time", "precision", "exact_size", "etag")
+_STATE = tuple(name for name in Known._fields if name not in ("entry", "missing"))
+_KNOWN = sa.select(
+    *records.c["key", *_VERSION],
+    *(records.c.missing_since.is_not(None) if name == "missing" else records.c[name] for name in Known._fields[1:]),
+)
 
 
 def of_line(destination_id: int, host_id: int) -> Where:
@@ -31,30 +38,41 @@ def recall(db: Connection, destination_id: int, host_id: int, listed: Iterable[s
 
 
 def _load(db: Connection, where: Where) -> dict[str, Known]:
-    version = records.c["key", "size", "time", "precision", "exact_size", "etag"]
-    query = sa.select(*version, *records.c["stage", "looked_at", "transfer_id", "missing_since"]).where(where)
-    return {row[0]: Known(Entry(*row[:6]), row[6], row[7], row[8], row[9] is not None) for row in db.execute(query)}
-
-
-def version_columns(entry: Entry) -> dict[str, Any]:
-    return {name: getattr(entry, name) for name in ("size", "time", "precision", "exact_size", "etag")}
+    return {row[0]: Known(Entry(*row[:6]), *row[6:]) for row in db.execute(_KNOWN.where(where))}
 
 
 def remember(db: Connection, destination_id: int, host_id: int, known: Iterable[tuple[str, Known]]) -> None:
     line = {"destination_id": destination_id, "host_id": host_id, "missing_since": None}
     rows = [
         line
-        | version_columns(each.entry)
-        | {"key": key, "stage": each.stage, "looked_at": each.looked_at, "transfer_id": each.transfer_id}
+        | {"key": key}
+        | {name: getattr(each.entry, name) for name in _VERSION}
+        | {name: getattr(each, name) for name in _STATE}
         for key, each in known
     ]
     upsert(db, records, rows)
+
+
+def note_failed(db: Connection, transfer_ids: Sequence[int]) -> None:
+    """Their retrievals have failed, so each discovery tries again."""
+    db.execute(records.update().where(among(records.c.transfer_id, transfer_ids)).values(stage=Stage.FAILED))
+
+
+def accept_older(db: Connection, destination_id: int, host_id: int) -> int:
+    """Let the next look take whichever version is listed of the files that were held back. Returns how many."""
+    held = of_line(destination_id, host_id) & records.c.held_at.is_not(None)
+    return db.execute(records.update().where(held).values(taken_time=None, held_at=None)).rowcount
 
 
 def note_missing(db: Connection, destination_id: int, host_id: int, keys: Sequence[str]) -> None:
     """Only for files that a whole, successful listing lacked."""
     gone = of_line(destination_id, host_id) & records.c.key.in_(keys)
     db.execute(records.update().where(gone).values(missing_since=time.time()))
+
+
+def forget(db: Connection, destination_id: int, host_id: int, keys: Sequence[str]) -> None:
+    """We have deleted those files, so whatever is listed under their names from now on is new."""
+    db.execute(records.delete().where(of_line(destination_id, host_id), records.c.key.in_(keys)))
 
 
 def forget_missing(db: Connection, destination_id: int, host_id: int) -> None:

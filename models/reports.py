@@ -27,9 +27,7 @@ HOST_HEADINGS = ("Host", "Type", "Priority", "URL", "Limit", "Activity")
 NOT_DONE = tuple(status for status in Status if status is not Status.DONE)
 
 _STANDING = sa.select(*destinations.c["id", "state", "state_reason", "full_since", "stored", "last_transfer_at"])
-_TROUBLED = sa.select(*associations.c["destination_id", "host_id", "error", "discovery_report"]).where(
-    associations.c.error.is_not(None) | associations.c.discovery_report.is_not(None)
-)
+_TROUBLED = sa.select(*associations.c["destination_id", "host_id", "error"]).where(associations.c.error.is_not(None))
 
 
 def _time(seconds: float | None) -> str | None:
@@ -98,9 +96,8 @@ def _problems(feed: Feed, row: Destination, states: dict[int, Association], note
     if feed.disseminates and not feed.recipients:
         found.append("every Dissemination Host is disabled")
     for id, line in states.items():
-        if (host := feed.hosts.get(id)) and host.spec.enabled:
-            reported = (line.discovery_report or {}).get("problems", [])
-            found += [f"{host.name}: {problem}" for problem in dict.fromkeys([line.error, *reported]) if problem]
+        if (host := feed.hosts.get(id)) and host.spec.enabled and line.error:
+            found.append(f"{host.name}: {line.error}")
     return found
 
 

@@ -14,6 +14,7 @@ from models.moves import KEPT_FOR, Where, move_all, supersede
 from models.portable import Value, later
 from models.search import whose_file
 from models.tables import LATEST, SELECTED, destinations, files, transfers
+from models.unrouted import UNROUTED
 from rules.limits import Pool
 from rules.statuses import QUEUED, RUNNING, UNDELIVERED, Status
 
@@ -26,8 +27,9 @@ _RIVALS = sa.and_(
     sa.text(f"rival.{LATEST}"),
     _rival.c.destination_id == transfers.c.destination_id,
     _rival.c.target == transfers.c.target,
+    _rival.c.product == transfers.c.product,
 )
-_NEWER = sa.exists().where(_RIVALS, _rival.c.id > transfers.c.id).correlate(transfers)
+_NEWER = sa.exists().where(_RIVALS, _rival.c.seen_at > transfers.c.seen_at).correlate(transfers)
 _ARRIVED = transfers.c.keeps_file | whose_file(files.c.arrived_at.is_not(None))
 # A file that an alias could not take never counted, although nothing has superseded it.
 _TURNED_AWAY = STATUS.in_([Status.FAIL]) & transfers.c.started_at.is_(None) & ~_NEWER
@@ -37,6 +39,7 @@ _HELD = STATUS.in_([Status.HOLD])
 class Requeue(Edit):
     def __init__(self, actor: str, *, force: bool) -> None:
         super().__init__(actor)
+        self._force = force
         self._may_count: Where = sa.true() if force else transfers.c.latest | _TURNED_AWAY
         self._challengers: set[int] = set()  # versions that did not count when the action began
         self._outranked: set[int] = set()
@@ -48,9 +51,10 @@ class Requeue(Edit):
         self._challengers = set(db.scalars(challenged.with_only_columns(transfers.c.id)))
         if self._challengers:
             # + "": one pass over what matches, since no index has every version of a target.
-            versions = sa.select(*transfers.c["id", "target"]).where(able, (transfers.c.target + "").in_(challenged))
-            rows = db.execute(versions.order_by(transfers.c.id)).all()
-            self._outranked = {row.id for row in rows} - set({row.target: row.id for row in rows}.values())
+            versions = sa.select(*transfers.c["id", "target", "product"])
+            versions = versions.where(able, (transfers.c.target + "").in_(challenged))
+            rows = db.execute(versions.order_by(*transfers.c["seen_at", "id"])).all()
+            self._outranked = {row.id for row in rows} - set({row[1:]: row.id for row in rows}.values())
 
     def lock(self, db: Connection, ids: Sequence[int]) -> None:
         # As `retention.let_go` does: another Destination can't purge a copy that is about to be kept again.
@@ -105,12 +109,13 @@ class Requeue(Edit):
             self._send(db, feed, these(ids), note)
 
     def _send(self, db: Connection, feed: Feed, where: Where, note: str) -> None:
-        values, now = _fresh_start() | {"standby": False}, time.time()
+        values, now = _fresh_start() | {"standby": False, "forced": self._force}, time.time()
         if feed.disseminates:
             values["waits_until"] = sa.case((transfers.c.scheduled_at > now, transfers.c.scheduled_at))
             move_all(db, where & _HELD, Status.WAIT, f"released by {self.actor}", **values)
             move_all(db, where, Status.RETR, note, **values)
         else:
+            values["error"] = sa.case((transfers.c.error == UNROUTED, transfers.c.error))
             values["purge_at"] = sa.func.coalesce(values["expires_at"], now + KEPT_FOR)
             move_all(db, where, Status.HOLD, f"{note}; {NO_HOST}", **values)
 

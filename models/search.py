@@ -14,7 +14,7 @@ from models.feeds import Feed, all_hosts, destination_row, lines
 from models.fleet import fleet
 from models.moves import Where
 from models.portable import Value, among, matching
-from models.tables import SELECTED, RawText, files, hosts, replicas, transfers
+from models.tables import PROOF, SELECTED, RawText, attempts, files, hosts, replicas, transfers
 from rules.failover import Selection
 from rules.metadata import Metadata, product_step, timeline_label
 from rules.search import KEYS, Condition, Kind, Query, check_text
@@ -128,6 +128,9 @@ class Search:
                 return transfers.c.host_id.in_(using)
             case "label":
                 return self._by_metadata(lambda metadata: pattern.matches(timeline_label(metadata)))
+            case "sent":
+                its = attempts.c.transfer_id == transfers.c.id
+                return sa.exists().where(its, sa.text(PROOF), matching(attempts.c.path, pattern)).correlate(transfers)
             case "error":
                 return matching(self.error, pattern)
         return _on(key, lambda text: matching(text, pattern))

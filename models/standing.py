@@ -7,10 +7,12 @@ from typing import NamedTuple, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from models import marks
+from models.deliveries import BLOCKED
 from models.feeds import Feed, lines
 from models.ledger import batches
 from models.moves import Where
-from models.tables import Transfer, associations, destinations, files, transfers
+from models.tables import WAITS_FOR, Transfer, associations, destinations, files, transfers
 from rules.statuses import FINISHED, QUEUED, Status
 from rules.units import DAY, MINUTE, counted
 
@@ -39,6 +41,7 @@ def _group(db: Connection, feed: Feed, where: Where) -> Group:
 class Backlog(NamedTuple):
     to_retrieve: Group
     due: Group  # with those being sent
+    following: Group  # waiting for other files
     scheduled: Group
     retrying: Group
     held: Group
@@ -48,10 +51,11 @@ class Backlog(NamedTuple):
 def backlog(db: Connection, feed: Feed) -> Backlog:
     now, status = time.time(), transfers.c.status
     waits = status.in_(QUEUED) & (transfers.c.waits_until > now)
-    due = status.in_([*QUEUED, Status.EXEC]) & (sa.func.coalesce(transfers.c.waits_until, 0) <= now)
+    ready = status.in_([*QUEUED, Status.EXEC]) & (sa.func.coalesce(transfers.c.waits_until, 0) <= now)
     groups = (
         status.in_([Status.SCHE, Status.FETC]),
-        due,
+        ready & ~BLOCKED,
+        ready & BLOCKED,
         waits & (transfers.c.scheduled_at > now),
         waits & (transfers.c.scheduled_at <= now),
         status == Status.HOLD,
@@ -95,6 +99,20 @@ def find_transfer(db: Connection, feed: Feed, name: str) -> Transfer | None:
     )
 
 
+def first_follower(db: Connection, feed: Feed) -> Transfer | None:
+    following = sa.select(transfers).where(sa.text(WAITS_FOR), transfers.c.destination_id == feed.id, BLOCKED)
+    return cast(Transfer | None, db.execute(following.order_by(transfers.c.id).limit(1)).first())
+
+
+def awaited_by(db: Connection, transfer: Transfer) -> Transfer | None:
+    """The file that must go before this one, if there is any."""
+    if transfer.mark:
+        return marks.awaited(db, transfer)
+    blocked = sa.select(transfers.c.waits_for).where(transfers.c.id == transfer.id, BLOCKED).correlate(None)
+    first = db.execute(sa.select(transfers).where(transfers.c.id == blocked.scalar_subquery())).first()
+    return cast(Transfer | None, first)
+
+
 def ahead_of(db: Connection, feed: Feed, transfer: Transfer) -> Group:
     """The due files that go before this one."""
     place, its = sa.tuple_(transfers.c.scheduled_at, transfers.c.id), (transfer.scheduled_at, transfer.id)
@@ -125,7 +143,7 @@ def outstanding(db: Connection, feed: Feed) -> list[str]:
         query = sa.select(sa.func.count()).where(
             transfers.c.destination_id == feed.id, transfers.c.status.in_(statuses)
         )
-        if count := db.scalar(query.where(due)):
+        if count := db.scalar(query.where(due, ~BLOCKED)):  # the file that it waits for counts, if that is due
             found.append(f"{counted(count, 'file')} {stage}")
     return found
 

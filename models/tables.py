@@ -132,6 +132,7 @@ class Destination(Table, table=True):
     full_since: float | None = None  # while the store has no room for it
     full_told_at: float = 0.0
     failures_told_at: float = 0.0
+    overwrite_told_at: float = 0.0
     last_transfer_at: float | None = None
 
 
@@ -177,6 +178,11 @@ RETRIEVABLE = "status = 'SCHE' AND waits_until IS NULL"
 DELIVERING = "status = 'EXEC'"
 LATEST = "latest"
 UNTOLD = "untold"
+WAITS_FOR = "waits_for IS NOT NULL"
+SUSPECT = "crashes > 1"
+PENDING_PRODUCT = "product != '' AND finished_at IS NULL"
+RESTING_IN_ERROR = "status = 'HOLD' AND error IS NOT NULL"
+PROOF = "outcome = 'delivered'"
 EXPIRING = "expires_at IS NOT NULL AND purge_at IS NULL AND finished_at IS NULL"
 SELECTED = 0  # as `via`: whichever Host is selected
 
@@ -193,8 +199,13 @@ class Transfer(Table, table=True):
         sa.Index("to_tell", "destination_id", **_only_where(UNTOLD)),
         sa.Index("owned", "run_id", **_only_where("run_id IS NOT NULL")),
         sa.Index("by_status", "destination_id", "status", "finished_at"),
-        # One version of a target counts. No other is sent, so an older one never replaces a newer.
-        sa.Index("one_latest", "destination_id", "target", unique=True, **_only_where(LATEST)),
+        sa.Index("by_directory", "destination_id", "directory", "status", "first_seen_at", "id"),
+        sa.Index("following", "destination_id", **_only_where(WAITS_FOR)),
+        sa.Index("suspects", "destination_id", **_only_where(SUSPECT)),
+        sa.Index("pending_products", "destination_id", "target", **_only_where(PENDING_PRODUCT)),
+        sa.Index("resting_in_error", "destination_id", **_only_where(RESTING_IN_ERROR)),
+        # One version of a file counts. No other is sent, so an older one never replaces a newer.
+        sa.Index("one_latest", "destination_id", "target", "product", unique=True, **_only_where(LATEST)),
         # Two transfers of one target, or to one remote path, never run at once.
         sa.Index("one_sender", "destination_id", "target", unique=True, **_only_where(DELIVERING)),
         sa.Index("one_writer", "place", unique=True, **_only_where(DELIVERING)),
@@ -207,10 +218,17 @@ class Transfer(Table, table=True):
     destination_id: int = _refers("destination")
     file_id: int = _refers("datafile", "RESTRICT", index=True)
     target: str = Field(sa_type=RawText)
+    directory: str = Field(default="", sa_type=RawText)  # of its target
+    product: str = Field(default="", sa_type=RawText)  # see rules.ordering.Version
+    seen_at: float = 0.0  # the same
+    first_seen_at: float = 0.0  # of the earliest undelivered version that it stands for
+    mark: bool = False  # see models.marks
     status: str = Status.INIT
     priority: int
     queued_at: float
     scheduled_at: float
+    first_scheduled_at: float = 0.0
+    waits_for: int | None = Field(default=None, sa_type=sa.BigInteger)  # a transfer that must go first
     # Its scheduled time or the end of a retry wait, and None once that has passed. Files that wait
     # are thus outside the queue's index, and any number of them costs a claim nothing.
     waits_until: float | None = None
@@ -221,11 +239,13 @@ class Transfer(Table, table=True):
     untold: bool = False  # it has failed, and the event for that is still to be given
     standby: bool = False
     asap: bool = False
-    latest: bool = False  # of the versions of its target that have arrived
+    latest: bool = False  # of the versions of its target and product that have arrived
+    forced: bool = False  # it may replace a newer product at the recipient
     via: int = Field(default=SELECTED, sa_type=sa.BigInteger)  # the Host that must handle it next
     requeues: int = 0
     starts: int = 0
     put_offs: int = 0
+    crashes: int = 0  # in a row, with it in flight; see models.crashes
     cut_at: float | None = None  # when a connection last broke under it
     run_id: str | None = None
     host_id: int | None = _refers("host", "SET NULL", default=None)  # of the latest attempt
@@ -244,6 +264,27 @@ class History(Table, table=True):
     at: float
     status: str
     note: str = Field(sa_type=RawText)
+
+
+class Attempt(Table, table=True):
+    """See models.attempts."""
+
+    __table_args__ = (sa.Index("delivered_to", "place", "id", **_only_where(PROOF)), Table.__table_args__)
+
+    id: int = _key()
+    transfer_id: int = _refers("transfer", index=True)
+    retrieval: bool  # or else a delivery
+    host_id: int | None = Field(sa_type=sa.BigInteger)  # this and its name outlive the Host
+    host: str | None
+    mover: str | None
+    place: str | None = Field(sa_type=RawText)  # as a transfer's
+    path: str | None = Field(sa_type=RawText)  # on the Host
+    bytes: int | None = Field(sa_type=sa.BigInteger)  # as sent, after any compression; None if a crash lost the count
+    started_at: float | None
+    finished_at: float
+    outcome: str  # see models.attempts.Ending
+    verified: str | None  # what the Host confirmed
+    error: str | None = Field(sa_type=RawText)
 
 
 class Litter(Table, table=True):
@@ -267,7 +308,12 @@ class Record(SQLModel, table=True):
     exact_size: bool
     etag: str | None
     stage: str  # see rules.verdicts.Stage
-    looked_at: float  # when this version was first listed
+    looked_at: float  # this and the next five: see rules.verdicts.Known
+    noticed_at: float = 0.0
+    taken_time: float | None = None
+    held_at: float | None = None
+    misses: int = 0
+    etag_changes: int = 0
     transfer_id: int | None = Field(default=None, sa_type=sa.BigInteger, index=True)
     missing_since: float | None = None
 
@@ -370,7 +416,7 @@ _tables = SQLModel.metadata.tables
 hosts, host_keys = _tables["host"], _tables["hostkey"]
 destinations, associations = _tables["destination"], _tables["association"]
 files, transfers, history = _tables["datafile"], _tables["transfer"], _tables["history"]
-litter, records = _tables["litter"], _tables["record"]
+attempts, litter, records = _tables["attempt"], _tables["litter"], _tables["record"]
 runs, wake_ups, slots = _tables["run"], _tables["wakeup"], _tables["slot"]
 servers, probes = _tables["server"], _tables["probe"]
 change_log, alarms, problems = _tables["change"], _tables["alarm"], _tables["problem"]

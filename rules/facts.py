@@ -4,7 +4,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from rules.language.dates import DateRule
-from rules.metadata import Metadata
+from rules.metadata import Metadata, product_moment
 
 NO_METADATA: Metadata = MappingProxyType({})
 
@@ -34,7 +34,7 @@ class TransferFacts(NamedTuple):
 
     host: HostFacts
     target: str
-    now: float
+    now: float  # for `$date`; see `delivery_date`
     id: int = 0
     file_id: int = 0
     size: int = 0
@@ -46,6 +46,12 @@ class TransferFacts(NamedTuple):
     file_time: float | None = None  # last modified at its origin
     metadata: Metadata = NO_METADATA
     asap: bool = False
+
+
+def delivery_date(metadata: Metadata, first_scheduled: float) -> float:
+    """It is fixed for a transfer, so that a file which is late or sent again lands where it would have."""
+    moment = product_moment(metadata) if metadata else None
+    return first_scheduled if moment is None else moment
 
 
 class Stamp(NamedTuple):

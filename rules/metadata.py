@@ -14,6 +14,8 @@ from rules.units import DAY
 Metadata = Mapping[str, str]
 
 _KEY = re.compile(r"(?:^|[,;])\s*([\w.-]+)\s*=")
+_DATE = re.compile(r"([0-9]{4})-?([0-9]{2})-?([0-9]{2})[T ]?(?P<time>.*)")
+_TIME = re.compile(r"(?:([0-9]{1,2}?)(?::?([0-9]{2})(?::?([0-9]{2}))?)??[zZ]?)?")  # 6, 06z, 600, 06:00, 060000
 
 
 def _pairs(span: Span, outline: str) -> Iterator[tuple[str, Span]]:
@@ -69,15 +71,21 @@ def product_step(metadata: Metadata) -> int | None:
     return int(step) if re.fullmatch(r"[-+]?[0-9]{1,18}", step) else None
 
 
+def product_moment(metadata: Metadata) -> float | None:
+    """The time that `date` and `time` give, in UTC. None without a `date`, or if either can't be read."""
+    date, time = _DATE.fullmatch(look_up(metadata, "date", "")), _TIME.fullmatch(look_up(metadata, "time", ""))
+    if not date or not time or not (clock := time if time[0] else _TIME.fullmatch(date["time"])):
+        return None
+    with suppress(ValueError):
+        year, month, day, hour, minute, second = (int(part or 0) for part in (*date.groups()[:3], *clock.groups()))
+        return datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
+    return None
+
+
 def product_base(metadata: Metadata, file_time: float) -> float:
-    """The time that `date` and `time` give, or else the midnight before the file's own time."""
-    date, time = look_up(metadata, "date", ""), look_up(metadata, "time", "")
-    if len(date) == 8:
-        date += time if len(time) == 2 else "00"
-    if len(date) == 10:
-        with suppress(ValueError):
-            return datetime.strptime(date, "%Y%m%d%H").replace(tzinfo=UTC).timestamp()
-    return file_time - file_time % DAY
+    """The product's time, or else the midnight before the file's own time."""
+    moment = product_moment(metadata)
+    return file_time - file_time % DAY if moment is None else moment
 
 
 def timeline_label(metadata: Metadata) -> str:

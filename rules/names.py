@@ -1,6 +1,7 @@
 """Names: of Hosts and Destinations in Prefect, and of files."""
 
 import re
+import shlex
 
 from rules.errors import FileError, InputError
 
@@ -63,3 +64,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def command(*words: object) -> str:
+    """A command for an operator to type, as advice quotes it."""
+    return f"`{shlex.join(['tradewind', *map(str, words)])}`"

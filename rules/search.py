@@ -29,7 +29,7 @@ class Kind(Enum):
 
 
 KEYS: dict[str, Kind] = {
-    **dict.fromkeys(["target", "delivered", "source", "identity", "checksum", "label"], Kind.TEXT),
+    **dict.fromkeys(["target", "delivered", "sent", "source", "identity", "checksum", "label"], Kind.TEXT),
     **dict.fromkeys(["host", "method", "mover", "error"], Kind.TEXT),
     **dict.fromkeys(["id", "priority", "tries", "ts"], Kind.NUMBER),
     **dict.fromkeys(["queued", "scheduled", "started", "finished", "expires", "next_try"], Kind.TIME),

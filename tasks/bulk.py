@@ -29,6 +29,7 @@ from rules.scheduling import check_priority
 from rules.search import Query, parse_moment, parse_query
 from rules.statuses import FINISHED, RUNNING
 from rules.units import counted, format_time, parse_period
+from tasks import stalls
 from tasks.actions import Result
 from tasks.agenda import wake_waiting
 
@@ -257,5 +258,6 @@ def _reporting(feed: Feed, result: Changed, why_ended: str, actor: str) -> Itera
                 message = f"{counted(ended.changed, 'file')} {why_ended}"
                 give(db, Event.FAILED, feed.name, message, count=ended.changed, targets=ended.targets, actor=actor)
     if result.changed and not result.dry_run:
+        stalls.review(feed.id)
         with result.telling_prefect():
             wake_waiting([feed])

@@ -20,7 +20,7 @@ from rules.errors import InterruptError, RemovedError, TradewindError, Unavailab
 from rules.limits import Pool, upper_bound
 from rules.names import printable
 from rules.units import HOUR, MINUTE
-from tasks import artifacts, slots
+from tasks import artifacts, slots, stalls
 from tasks.agenda import SOON, Agenda, arrange_run, arrange_run_for
 from tasks.doorway import Doorway
 from tasks.flow_run import Log, on_signal, open_feed, owning, plain_errors
@@ -34,6 +34,7 @@ BUSY = 0.4  # between either, while every lane has a file: those find the next o
 LONGEST_RUN = HOUR  # then it hands over, which bounds its memory and its log
 TURN_ON_MOVER = MINUTE  # the same, while other runs wait for a place on the Mover
 CALL_OTHERS = 1.0
+REVIEW = 1.0  # seconds between looks for files that will never move by themselves
 MOST_LANES = 64  # for a Host and Destination that have no limit
 MOST_WARNINGS = 20
 STUCK = 1.0  # seconds that a lane gets to notice an interruption, before its connection is cut
@@ -89,6 +90,7 @@ def drain(kind: type[Work], destination: str) -> State[Any]:
     if owner.cancelled:
         return Cancelled(message=summary)
     with suppress(TradewindError):  # a Mover asks again
+        stalls.review(feed.id)
         arrange_run(work.pool, feed.id)
     return Completed(message=summary)
 
@@ -99,7 +101,7 @@ class _Crew:
         self._lanes: list[Lane] = []
         self._doorways: dict[FeedHost, Doorway] = {}
         self._slots = Slots(work.owner.id)
-        self._room_wanted_at = self._call_others_at = 0.0
+        self._room_wanted_at = self._call_others_at = self._review_at = 0.0
         self._busy_at = time.time()
 
     def run(self) -> None:
@@ -125,6 +127,7 @@ class _Crew:
                     agenda = self._work.look(row)
                     self._staff(agenda)
                     self._call_others()
+                    self._review()
                     if self._done(agenda):
                         return
             self._pause()
@@ -146,6 +149,11 @@ class _Crew:
             self._call_others_at = time.monotonic() + CALL_OTHERS
             with suppress(UnavailableError):
                 arrange_run_for(self._work.pool, self._work.feed, later=False)
+
+    def _review(self) -> None:
+        if time.monotonic() > self._review_at:
+            self._review_at = time.monotonic() + REVIEW
+            stalls.review(self._work.feed.id)
 
     def _glance(self) -> Destination:
         with reading() as db:

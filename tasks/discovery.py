@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
-from itertools import chain, islice
+from itertools import chain, count, islice
 
 from sqlalchemy import Connection
 
@@ -16,11 +16,11 @@ from models.ledger import BATCH, batches, reading, writing
 from models.network import Network, load_network
 from models.runs import check_owner
 from models.tables import associations, transfers
-from rules import versions
 from rules.errors import FileError, HostError, InterruptError, TradewindError
 from rules.limits import Pool
 from rules.units import MINUTE, format_size
-from rules.verdicts import Known, Stage, Verdict
+from rules.verdicts import WAIT_FOR_END, Verdict
+from tasks import discovery_problems
 from tasks.agenda import arrange_run, wake_receivers
 from tasks.connections import Check, connection_to
 from tasks.owner import Owner
@@ -28,7 +28,7 @@ from tasks.survey import Survey, survey
 from transports.download import remove_unchanged
 
 MOST_LOOKS = 4  # in one cycle; a file that is still growing after them waits for the next
-LONGEST_CYCLE = 10 * MINUTE  # the same, for a long `settle`
+LONGEST_CYCLE = WAIT_FOR_END + MINUTE  # the same, for a long `settle` or a file whose last message is cut short
 SAMPLE = 50  # entries named in a report
 MOST_PROBLEMS = 20  # in a report
 
@@ -49,7 +49,7 @@ class Report:
     sample: list[tuple[str, str]] = field(default_factory=list)  # paths and verdicts, the queued first
 
     def __str__(self) -> str:
-        skipped = "".join(f"; {count:,} skipped: {reason}" for reason, count in Counter(self.skipped).most_common(5))
+        skipped = "".join(f"; {files:,} skipped: {reason}" for reason, files in Counter(self.skipped).most_common(5))
         deleted = f", deleted {self.deleted:,}" if self.deleted else ""
         return f"listed {self.listed:,}, queued {self.queued:,} ({format_size(self.bytes)}){deleted}{skipped}"
 
@@ -112,27 +112,42 @@ def _cycle(feed: Feed, host: FeedHost, owner: Owner, last_look: float, report: R
     check = _interrupter(feed, host, owner)
     settling: set[str] | None = None
     taken: set[str] = set()
-    for look in range(MOST_LOOKS):
+    incomplete: set[str] = set()  # in any look so far: their writers have paused, and may go on at any moment
+    for look in count(1):
         with closing(connection_to(host, check)) as connection:
             found = survey(feed, host, connection, last_look)
-            looked_at = time.time()
-            queued = _record(feed, host, owner, found, looked_at)
+            queued = _record(feed, host, owner, found)
             taken.update(queued)
             _report(report, found, queued, taken)
             if queued:
                 _pass_on(feed, left=any(found.found[key].line.options.no_retrieval for key in queued))
-            _delete(host, connection, found, report)
-        unready = {key for key, verdict in found.verdicts.items() if verdict is Verdict.SETTLING}
+            _delete(feed, host, connection, found, report)
+        unready = {key for key, verdict in found.verdicts.items() if verdict.waits}
+        incomplete |= {key for key in unready if found.verdicts[key] is Verdict.INCOMPLETE}
         settling = unready if settling is None else settling & unready
-        if not settling or look == MOST_LOOKS - 1:
-            return
-        last_look = found.at
-        next_look = looked_at + max(found.found[key].line.options.settle for key in settling)
-        if next_look > report.at + LONGEST_CYCLE:
-            return
-        while time.time() < next_look:
-            check()
-            time.sleep(0.05)
+        if look >= MOST_LOOKS:
+            settling = unready & incomplete
+        last_look, ended = found.look.began, found.look.ended
+        pause = max((found.found[key].line.options.settle for key in settling), default=0)
+        if not pause or ended + pause > report.at + LONGEST_CYCLE:
+            break
+        if look >= MOST_LOOKS:  # ever less often
+            pause = max(pause, min((ended - report.at) / 4, MINUTE))
+        if not _wait(feed, host, check, ended + pause, yields=look >= MOST_LOOKS):
+            break
+    discovery_problems.update(feed, host, found, report.problems)
+
+
+def _wait(feed: Feed, host: FeedHost, check: Check, until: float, *, yields: bool) -> bool:
+    """False if it `yields` to another poll, which looks at the same files."""
+    while time.time() < until:
+        check()
+        if yields:
+            with reading() as db:
+                if (line := lines(db, feed.id).get(host.id)) and line.discovery_requested_at:
+                    return False
+        time.sleep(0.5 if yields else 0.05)
+    return True
 
 
 def _pass_on(feed: Feed, *, left: bool) -> None:
@@ -145,15 +160,16 @@ def _pass_on(feed: Feed, *, left: bool) -> None:
             wake_receivers(network)
 
 
-def _delete(host: FeedHost, connection: transports.connection.Connection, found: Survey, report: Report) -> None:
-    for file in found.to_delete.values():
+def _delete(
+    feed: Feed, host: FeedHost, connection: transports.connection.Connection, found: Survey, report: Report
+) -> None:
+    for key, file in found.to_delete.items():
         try:
             unwanted = file.line.options.action == "delete"
             if remove_unchanged(connection, host.spec.address.locate(file.path), file.entry, blind=unwanted):
                 report.deleted += 1
-                if (known := found.known.get(file.key)) and known.transfer_id:
-                    with writing() as db:
-                        retrievals.forget_record(db, known.transfer_id)
+                with writing() as db:
+                    records.forget(db, feed.id, host.id, [key])
         except FileError as error:
             report.problems = [*report.problems, str(error)][:MOST_PROBLEMS]
 
@@ -177,27 +193,30 @@ def _interrupter(feed: Feed, host: FeedHost, owner: Owner) -> Check:
     return check
 
 
-def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey, looked_at: float) -> list[str]:
+def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey) -> list[str]:
     """Write what a survey changes, and return the keys that it queued. An unchanged file costs no write."""
-    queued = []
-    for number, batch in enumerate(batches(key for key in found.found if _is_news(found, key))):
+    queued, passed_on = list[str](), False
+    wanted = [key for key in found.wanted if not (key in found.clashes and found.verdicts[key] is Verdict.AGAIN)]
+    # What is wanted comes last, and in its own order, which has a mark after its files.
+    for batch in batches(chain((key for key in found.news if key not in found.wanted), wanted)):
         with reading() as db:
             network = load_network(db, feed.id)
         left = {key: _left_at_origin(network, host, found, key) for key in batch}
         with writing() as db:
             intake.lock_network(db, network)
             check_owner(db, owner.id)
-            queued += _record_batch(db, network, host, found, left, looked_at)
-        if number == 0 and queued and len(batch) == BATCH:  # these move while the rest are recorded
+            queued += _record_batch(db, network, host, found, left)
+        if queued and not passed_on and len(batch) == BATCH:  # these move while the rest are recorded
             _pass_on(feed, left=False)
-    for batch in batches(() if found.cut_short else found.known.keys() - found.found.keys()):
+            passed_on = True
+    for batch in batches(() if found.cut_short else found.known.keys() - found.found.keys() - found.unwanted.keys()):
         with writing() as db:
             records.note_missing(db, feed.id, host.id, batch)
     with writing() as db:
         destination_row(db, feed.id, lock=True)
         if not found.cut_short:
             records.forget_missing(db, feed.id, host.id)
-            update_line(db, feed.id, host.id, listed_at=found.at)
+            update_line(db, feed.id, host.id, listed_at=found.look.began)
         if retrievals.head(db, feed, host.id, 1):  # a Host may list and yet not send, so those will show how it is
             update_line(db, feed.id, host.id, retry_at=0)
         else:
@@ -205,53 +224,38 @@ def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey, looked_at: 
     return queued
 
 
-def _is_news(found: Survey, key: str) -> bool:
-    known, verdict = found.known.get(key), found.verdicts[key]
-    if verdict is Verdict.SETTLING:
-        return known is None or known.missing or not versions.same_version(known.entry, found.found[key].entry)
-    if key in found.wanted and not (key in found.clashes and verdict is Verdict.AGAIN):
-        return True
-    return known is not None and (known.missing or key in found.shifted)
-
-
 def _left_at_origin(network: Network, host: FeedHost, found: Survey, key: str) -> Arrival | None:
     """With `noretrieval`, a file goes straight into the delivery queue."""
     wanted = found.wanted.get(key)
     if wanted and key not in found.clashes and found.found[key].line.options.no_retrieval:
-        return Arrival(wanted.file(host), wanted.terms, network.route(wanted.terms))
+        return Arrival(wanted.file(host), wanted.terms, network.route(wanted.terms), seen_at=wanted.seen_at)
     return None
 
 
 def _record_batch(
-    db: Connection, network: Network, host: FeedHost, found: Survey, batch: dict[str, Arrival | None], looked_at: float
+    db: Connection, network: Network, host: FeedHost, found: Survey, batch: dict[str, Arrival | None]
 ) -> list[str]:
     feed = network.origin
-    notes: dict[str, Known] = {}
-    outdated = []
-    for key in batch:
-        known, verdict, entry = found.known.get(key), found.verdicts[key], found.found[key].entry
-        if key in found.wanted or verdict is Verdict.SETTLING:
-            notes[key] = Known(entry, Stage.TAKEN if key in found.wanted else Stage.SETTLING, looked_at)
-            if known and known.transfer_id and verdict is not Verdict.AGAIN:
-                outdated.append(known.transfer_id)
-        elif known:
-            notes[key] = known._replace(entry=entry) if key in found.shifted else known
-    retrievals.unschedule(db, outdated)
+    notes = {key: found.record(key) for key in batch}
+    replaced = {  # the transfers of earlier versions
+        key: id
+        for key, note in notes.items()
+        if (known := found.known.get(key)) and (id := known.transfer_id) and note.transfer_id is None
+    }
+    unretrieved = retrievals.unschedule(
+        db, replaced.values(), for_now=[id for key, id in replaced.items() if key not in found.wanted]
+    )
+    for key in (key for key, id in replaced.items() if id in unretrieved):  # a mark that waited for that waits for this
+        notes[key] = notes[key]._replace(noticed_at=found.known[key].noticed_at)
     left = {key: arrival for key, arrival in batch.items() if arrival}
     to_fetch = [key for key in batch if key in found.wanted and key not in left]
-    ids = dict(zip(to_fetch, retrievals.schedule(db, feed, host, [found.wanted[key] for key in to_fetch]), strict=True))
+    fetching = [found.wanted[key]._replace(first_seen_at=notes[key].noticed_at) for key in to_fetch]
+    ids = dict(zip(to_fetch, retrievals.schedule(db, feed, host, fetching), strict=True))
     receipts = intake.take_in(db, network, list(left.values()), f"discovered on {host.name}, and left there")
-    for key, receipt in zip(left, receipts, strict=True):
-        if receipt.id is None:  # the queue has filled up meanwhile
-            del notes[key]
-        else:
-            ids[key] = receipt.id
-    records.remember(
-        db,
-        feed.id,
-        host.id,
-        ((key, note._replace(transfer_id=ids.get(key, note.transfer_id))) for key, note in notes.items()),
-    )
+    # One has no id if the queue has filled up meanwhile.
+    ids |= {key: receipt.id for key, receipt in zip(left, receipts, strict=True) if receipt.id}
+    notes |= {key: notes[key].taken(found.look.began)._replace(transfer_id=id) for key, id in ids.items()}
+    records.remember(db, feed.id, host.id, notes.items())
     for key in ids.keys() & found.clashes.keys():
         retrievals.fail(db, feed, transfers.c.id == ids[key], f"{found.found[key].path}: {found.clashes[key]}")
     return [key for key in ids if key not in found.clashes]
@@ -261,7 +265,9 @@ def _report(report: Report, found: Survey, queued: list[str], taken: set[str]) -
     """Add a look to the cycle's report. What is listed and skipped is as the last look saw it."""
     report.queued += len(queued)
     report.bytes += sum(found.found[key].entry.size or 0 for key in queued)
-    report.listed = len(found.passed_over) + len({file.path for file in found.found.values()} | found.to_delete.keys())
+    report.listed = len(found.passed_over) + len(
+        {file.path for file in chain(found.found.values(), found.to_delete.values())}
+    )
     reasons = Counter(each.why.reason for each in found.passed_over.values())
     reasons.update(str(found.reason(key)) for key in found.found if key not in taken)
     report.skipped = dict(reasons.most_common(MOST_PROBLEMS))

@@ -14,11 +14,10 @@ from rules.aliases import Route
 from rules.catalogue.hosts import HostType
 from rules.entries import Entry
 from rules.errors import FileError, HostError, InputError
-from rules.facts import TransferFacts
+from rules.facts import TransferFacts, delivery_date
 from rules.limits import Pool
 from rules.scheduling import Request, queue_terms
 from rules.units import format_time
-from rules.verdicts import Known, Stage, Verdict
 from tasks.connections import connection_to
 from tasks.survey import Survey, survey
 
@@ -30,8 +29,8 @@ def dry_run(feed: Feed, host: str | None) -> tuple[list[dict[str, Any]], list[st
         judged = {path: _record(path, entry, why.reason) for path, (entry, why) in found.passed_over.items()}
         for key, file in found.found.items():
             judged[file.path] = _record(file.path, file.entry, found.reason(key), file.target, found.would_take(key))
-        for path, file in found.to_delete.items():
-            judged[path] = _record(path, file.entry, "would be deleted from the Host")
+        for file in found.to_delete.values():
+            judged[file.path] = _record(file.path, file.entry, "would be deleted from the Host")
         entries += [{"host": source.name} | judged[path] for path in sorted(judged)]
         warnings += [f"{source.name}: {text}" for text in (*found.cut_short, *found.doubts, *found.notes)]
     return entries, warnings
@@ -48,10 +47,10 @@ def mark_seen(feed: Feed, host: str | None) -> int:
     for source, found in _surveys(feed, host):
         if found.cut_short:
             raise HostError(f"{source.name}: {found.cut_short[0]}")
-        fresh = (key for key, verdict in found.verdicts.items() if verdict.takes or verdict is Verdict.SETTLING)
+        fresh = (key for key, verdict in found.verdicts.items() if verdict.takes or verdict.waits)
         for batch in batches(fresh):
             with writing() as db:
-                seen = ((key, Known(found.found[key].entry, Stage.TAKEN, found.at)) for key in batch)
+                seen = ((key, found.record(key).taken(found.look.began)._replace(transfer_id=None)) for key in batch)
                 records.remember(db, feed.id, source.id, seen)
             count += len(batch)
     return count
@@ -84,19 +83,20 @@ def preview(feed: Feed, request: Request, size: int) -> Iterator[dict[str, Any]]
         receiver = network.feeds[name]
         record = {"destination": name, "via": sender or None, "target": its.target, "priority": its.priority}
         record |= {"scheduled": format_time(its.scheduled), "host": None, "path": None, "error": None}
+        metadata = {**receiver.spec.metadata, **its.metadata}
         if not receiver.disseminates:
             yield record | {"error": NO_HOST}
         for host in (host for host in receiver.hosts.values() if host.pool is Pool.DISSEMINATION):
             facts = TransferFacts(
                 receiver.facts(host),
                 its.target,
-                max(now, its.scheduled),
+                delivery_date(metadata, its.scheduled),
                 size=size,
                 original=request.original,
                 priority=its.priority,
                 scheduled=its.scheduled,
                 arrived=now,
-                metadata={**receiver.spec.metadata, **its.metadata},
+                metadata=metadata,
                 asap=its.asap,
             )
             try:

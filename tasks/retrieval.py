@@ -2,17 +2,19 @@
 
 import math
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from rules.wmo import Messages
 from sqlalchemy import Connection
 
 from deployments.objects import Job
 from models import health, retention, retrievals, store
+from models.attempts import Ending
 from models.deliveries import Claim
 from models.feeds import Feed, FeedHost, current, destination_row, lines, update_destination
 from models.fleet import fleet
@@ -33,13 +35,14 @@ from rules.errors import (
     FileError,
     HostError,
     InterruptError,
+    OpenForWritingError,
     StoreFullError,
     TradewindError,
 )
 from rules.limits import Pool
 from rules.names import printable
 from rules.units import MINUTE, format_size
-from rules.verdicts import Handling
+from rules.verdicts import Handling, Stage
 from tasks.agenda import Agenda, agenda_of, wake_receivers
 from tasks.clerk import Clerk
 from tasks.connections import knock
@@ -58,7 +61,20 @@ QUICK = 0.5  # seconds a file
 IN_HAND = 0.03  # seconds of work that a lane claims ahead, so that it never waits for a commit
 MOST_IN_HAND = 32
 MOST_CUTS = 3  # a file whose connection breaks this often makes way, until the next discovery
-MOST_MISMATCHES = 3  # a file that differs from its listing this often isn't merely being written
+
+
+class _NotAsListedError(ChangedError):
+    def __init__(self, *, only_by_etag: bool) -> None:
+        super().__init__("what it sends is not the version that it lists")
+        self.only_by_etag = only_by_etag
+
+
+class _StillGrowingError(ChangedError):
+    """The reply shows that it was written to a moment ago."""
+
+
+class _IncompleteError(ChangedError):
+    """Its last message is cut short."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +97,6 @@ class Retrieval(Work):
         with reading() as db:
             self._network = load_network(db, feed.id)
         self._unfinished: set[str] = set()  # Hosts with a file that was still being written
-        self._not_as_listed: Counter[tuple[str, Entry]] = Counter()
         self._not_queued: dict[int, int | None] = {}  # the transfer that each repeats; None if it was refused
         self._full_until = self._store_failed_until = 0.0
 
@@ -167,23 +182,11 @@ class Retrieval(Work):
         handling = Handling.load(claim.file.handling)
         put_back = partial(retrievals.put_back, run_id=self.owner.id, transfer=transfer)
 
-        def fail(db: Connection, error: str) -> None:
-            retrievals.fail(db, feed, owned(self.owner.id, transfer.id), error)
-
+        fail = partial(retrievals.fail, feed=feed, where=owned(self.owner.id, transfer.id))
         try:
             fetched = self._fetch(lane, claim, handling)
         except ChangedError as error:
-            if host.id not in feed.sources:  # submitted by reference, so no discovery would find it again
-                self._clerk.tell(partial(fail, error=f"{host.name}: {error}"))
-                return
-            self._not_as_listed[listed := (claim.file.original, handling.listed)] += 1
-            if transfer.warned or self._not_as_listed[listed] >= MOST_MISMATCHES:
-                self._clerk.tell(partial(fail, error=f"{host.name}: its size or time is never what the listing says"))
-                return
-            self.log.info("%s", printable(f"{claim.file.original} is still being written; it will be fetched later."))
-            self._clerk.ask(partial(retrievals.discard, run_id=self.owner.id, transfer=transfer))
-            if handling.settles:
-                self._unfinished.add(host.name)
+            self._throw_away(lane, claim, handling, error)
         except FileError as error:
             self.warn(f"{host.name} refused {claim.file.original}: {error}")
             if slot.duty.on_trial:
@@ -204,12 +207,35 @@ class Retrieval(Work):
                 cause = f"{host.name}: {error}"
                 last = transfer.starts + 1 >= MOST_CUTS
                 self._host_failed(lane, slot.duty, error)
-                self._clerk.ask(partial(fail, error=cause) if last else partial(put_back, reason=cause, cut=True))
+                self._clerk.ask(
+                    partial(fail, error=cause, ending=Ending.CUT) if last else partial(put_back, reason=cause, cut=True)
+                )
         else:
             committed = self._clerk.tell(fetched)
-            if handling.deletes and not fetched.unsure and fleet().group(feed.spec.transfer_group).copies == 1:
+            if (
+                handling.deletes
+                and fetched.stage is Stage.TAKEN
+                and fleet().group(feed.spec.transfer_group).copies == 1
+            ):
                 committed.result()
-                self._delete_original(lane, claim, fetched.entry)
+                self._delete_original(lane, claim, handling.listed)
+
+    def _throw_away(self, lane: Lane, claim: Claim, handling: Handling, error: ChangedError) -> None:
+        """What came was not the finished, listed version."""
+        feed, host, transfer = lane.feed, lane.host, claim.transfer
+        if isinstance(error, _NotAsListedError) and error.only_by_etag:
+            self._clerk.tell(partial(retrievals.note_etag_changed, transfer_id=transfer.id))
+        being_written = isinstance(error, OpenForWritingError | _StillGrowingError | _IncompleteError)
+        # No discovery would find one that was submitted by reference again.
+        if host.id not in feed.sources or (handling.last_try and not being_written):
+            this = owned(self.owner.id, transfer.id)
+            self._clerk.tell(partial(retrievals.fail, feed=feed, where=this, error=f"{host.name}: {error}"))
+            return
+        self.log.info("%s", printable(f"{claim.file.original} will be fetched later: {error}."))
+        stage = Stage.INCOMPLETE if isinstance(error, _IncompleteError) else Stage.SETTLING
+        self._clerk.ask(partial(retrievals.discard, run_id=self.owner.id, transfer=transfer, stage=stage))
+        if stage is Stage.INCOMPLETE or not handling.last_try:
+            self._unfinished.add(host.name)
 
     def _delete_original(self, lane: Lane, claim: Claim, stored: Entry) -> None:
         """If it fails here, the next discovery sees to it."""
@@ -227,18 +253,30 @@ class Retrieval(Work):
         started = time.time()
         origin = Origin(lane.host, lane.host.spec.address.locate(claim.file.original), indexed=handling.indexed)
         size, failed = claim.file.size, started < self._store_failed_until
+        messages = Messages()
         with open_writer(lane.feed, self.owner.id, size or 0, self.owner.check, store_failed=failed) as writer:
-            read = read_remote(lane.connection, origin, writer.write, size)
-            as_listed = versions.same_version(handling.listed, read)
-            if handling.settles and not as_listed:
-                raise ChangedError  # it is not the version that had settled
+
+            def write(data: bytes) -> None:
+                writer.write(data)
+                messages.update(data)
+
+            served = read_remote(lane.connection, origin, write, size)
+            stage = _judge_download(handling, served, messages.cut_short, started)
             copy = writer.finish()
-        # Later listings are compared with this. One that had no time to give would hide every later change.
-        entry = handling.listed if as_listed or read.time is None else read
-        file = copy_columns(copy) | {"modified_at": entry.time}
-        terms = retrievals.terms_of(claim)
-        arrival = Arrival(file, terms, self._network.route(terms), force=handling.repeats, retrieval=claim.transfer)
-        return Fetched(arrival, lane.host, entry, handling.rechecks and versions.could_change_unseen(entry, started))
+        modified_at = served.time if handling.listed.time is None else handling.listed.time
+        file = copy_columns(copy) | {"original": claim.file.original, "modified_at": modified_at}
+        terms, transfer = retrievals.terms_of(claim), claim.transfer
+        arrival = Arrival(
+            file,
+            terms,
+            self._network.route(terms),
+            force=handling.repeats,
+            retrieval=transfer,
+            seen_at=transfer.seen_at,
+            cut_short=messages.cut_short,
+            reread=handling.reread,
+        )
+        return Fetched(arrival, lane.host, stage, served)
 
     def _host_failed(self, lane: Lane, duty: Duty, error: TradewindError) -> None:
         lane.connection.close()
@@ -300,3 +338,18 @@ class Retrieval(Work):
 
     def _stands(self, duty: Duty, feed: Feed, row: Destination) -> bool:
         return duty.feed.revision == feed.revision and feed.may_start(self.pool, row.state) and not self._is_full
+
+
+def _judge_download(handling: Handling, served: Entry, cut_short: str | None, started: float) -> Stage:
+    """What becomes of the file's record. Raises `ChangedError` if the bytes must not be kept."""
+    listed = handling.listed
+    if not (as_listed := versions.agrees(listed, served)) and handling.settles:
+        raise _NotAsListedError(only_by_etag=versions.agrees(listed._replace(etag=None), served))
+    if served.age is not None and 0 <= served.age < handling.least_age:
+        raise _StillGrowingError("it is still being written")
+    if cut_short and handling.awaits_end:
+        raise _IncompleteError(cut_short)
+    fresh = versions.could_change_unseen(listed, started) if served.age is None else served.age < listed.precision
+    if not as_listed or (handling.rechecks and fresh):
+        return Stage.UNSURE
+    return Stage.CUT_SHORT if cut_short else Stage.TAKEN

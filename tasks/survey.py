@@ -16,10 +16,25 @@ from rules import versions
 from rules.entries import MOST_ENTRIES, Entry
 from rules.errors import FileError, InputError, MissingError
 from rules.listing import BrokenLine, Line, Selected, Skipped
+from rules.listing.line import _LINK as LINK
+from rules.ordering import directory_of, product_of
+from rules.properties.cloud import StoreOptions
+from rules.properties.http import WebOptions
 from rules.scheduling import queue_terms
 from rules.statuses import QUEUED, Status
 from rules.units import format_duration, format_size
-from rules.verdicts import Known, Stage, Verdict, handling_of, judge
+from rules.verdicts import (
+    DELETE_AFTER,
+    RETRIEVED,
+    Known,
+    Look,
+    Stage,
+    Verdict,
+    first_seen,
+    handling_of,
+    judge,
+    may_delete,
+)
 from transports.connection import Connection
 from transports.contract import Transport
 
@@ -28,6 +43,8 @@ MOST_CHARACTERS = 256 << 20  # of the names in one look
 LONGEST_NAME = 4096  # with its sub-directories
 
 _TOO_LONG = Skipped(f"its name is longer than {LONGEST_NAME:,} characters", problem=True)
+_ONLY_LINKS = Skipped("is a symbolic link, as all that the line selects is, and useSymlink is off", problem=True)
+_DELETED_LATER = Skipped(f"is deleted once it has been unchanged for {format_duration(DELETE_AFTER)}")
 
 
 class PassedOver(NamedTuple):
@@ -39,17 +56,20 @@ class PassedOver(NamedTuple):
 class Survey:
     """Files that a line selects go by their key; other entries by their path."""
 
-    at: float  # when the listing began
+    look: Look
     found: dict[str, Selected] = field(default_factory=dict)
-    known: dict[str, Known] = field(default_factory=dict)
+    known: dict[str, Known] = field(default_factory=dict)  # the records as they were
+    news: dict[str, Known] = field(default_factory=dict)  # those that this look changes, before anything is taken
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     wanted: dict[str, Wanted] = field(default_factory=dict)  # to queue now
     clashes: dict[str, str] = field(default_factory=dict)  # for a wanted file whose target is another's, why not
     declined: dict[str, Skipped] = field(default_factory=dict)  # selected, and not queued this time
-    shifted: set[str] = field(default_factory=set)  # their time moved with the server's clock
     passed_over: dict[str, PassedOver] = field(default_factory=dict)
-    to_delete: dict[str, Selected] = field(default_factory=dict)
+    unwanted: dict[str, Selected] = field(default_factory=dict)  # selected by a line with `action=delete`
+    to_delete: dict[str, Selected] = field(default_factory=dict)  # now, by key
     cut_short: list[str] = field(default_factory=list)  # why not everything could be listed
+    cut_lines: set[Line] = field(default_factory=set)  # the lines that this befell
+    absent: list[str] = field(default_factory=list)  # says so if no directory at all exists, though none is dated
     doubts: list[str] = field(default_factory=list)  # files may have been left out, though nothing failed
     notes: list[str] = field(default_factory=list)
 
@@ -61,27 +81,34 @@ class Survey:
         yield from (f"{self.found[key].path}: {why.reason}" for key, why in self.declined.items() if why.problem)
         yield from (f"{path}: {why.reason}" for path, (_, why) in self.passed_over.items() if why.problem)
 
+    def cut(self, line: Line, cause: str) -> None:
+        self.cut_short.append(cause)
+        self.cut_lines.add(line)
+
+    def record(self, key: str) -> Known:
+        return self.news.get(key) or self.known[key]
+
     def reason(self, key: str) -> str:
         return self.clashes.get(key) or (self.declined[key].reason if key in self.declined else self.verdicts[key])
 
     def would_take(self, key: str) -> bool:
         """Now, or once it has settled."""
-        if key in self.clashes or key in self.declined:
-            return False
-        return key in self.wanted or self.verdicts[key] is Verdict.SETTLING
+        return self.verdicts[key].waits or (key in self.wanted and key not in self.clashes)
 
 
 def survey(feed: Feed, host: FeedHost, connection: Connection, last_look: float) -> Survey:
     """List every line and judge each file."""
-    result = Survey(time.time())
-    whole = connection.transport().whole_files_only
+    result = Survey(Look(began := time.time(), began))
     _list_lines(feed, host, connection, result)
     with reading() as db:
-        result.known = records.recall(db, feed.id, host.id, result.found)
+        result.known = records.recall(db, feed.id, host.id, chain(result.found, result.unwanted))
         pending = intake.count_pending(db, feed, (Status.SCHE, Status.FETC, *QUEUED))
-    _judge(result, last_look, whole=whole)
-    _choose(feed, result, pending, whole=whole)
-    _settle_deletions(feed, result)
+    first = not last_look and not result.known
+    result.look = Look(began, time.time(), first, mirrored=isinstance(host.spec.method, WebOptions))
+    _judge(result)
+    _excuse_zone_shifts(result, last_look)
+    _choose(feed, result, pending)
+    _choose_deletions(feed, result)
     return result
 
 
@@ -115,20 +142,39 @@ class _Allowance:
 
 def _list_lines(feed: Feed, host: FeedHost, connection: Connection, result: Survey) -> None:
     allowance = _Allowance(connection, host.spec.listing.time_limit)
-    try:
-        for line in host.spec.listing.lines(feed.facts(host), result.at):
-            if isinstance(line, BrokenLine):
-                result.cut_short.append(f"{line.text}: {line.reason}")
-                continue
-            for entry in _entries(host, connection, line, allowance, result):
-                _sort(result, line, entry)
-                if line.given_up:
-                    result.cut_short.append(f"{line.text}: {line.given_up.reason}")
-                    break
-    except _CutShortError as limit:
-        result.cut_short.append(f"the listing was cut short after {limit}")
-    for file in (*result.found.values(), *result.to_delete.values()):
+    lines = list(host.spec.listing.lines(feed.facts(host), result.look.began))
+    for line in lines:
+        if isinstance(line, BrokenLine):
+            result.cut_short.append(f"{line.text}: {line.reason}")
+            continue
+        try:
+            _list_line(host, connection, line, allowance, result)
+        except _CutShortError as limit:
+            result.cut(line, f"the listing was cut short after {limit}")
+            break
+    for file in (*result.found.values(), *result.unwanted.values()):
         result.passed_over.pop(file.path, None)  # another line wanted it
+    fixed = not (
+        host.spec.listing.runs_script or "$" in host.spec.directory or isinstance(host.spec.method, StoreOptions)
+    )
+    if fixed and lines and all(isinstance(line, Line) and _no_such(line.listed) in result.notes for line in lines):
+        result.absent = result.notes[:1]
+
+
+def _no_such(directory: str) -> str:
+    return f"{directory} does not exist"
+
+
+def _list_line(host: FeedHost, connection: Connection, line: Line, allowance: _Allowance, result: Survey) -> None:
+    link, selected = None, False
+    for entry in _entries(host, connection, line, allowance, result):
+        verdict = _sort(result, line, entry)
+        link, selected = entry if verdict is LINK else link, selected or isinstance(verdict, Selected)
+        if line.given_up:
+            result.cut(line, f"{line.text}: {line.given_up.reason}")
+            return
+    if link and not selected:
+        result.passed_over[line.path + link.name] = PassedOver(link, _ONLY_LINKS)
 
 
 def _entries(
@@ -157,9 +203,9 @@ def _entries(
                 yield entry
         except MissingError:
             # A dated directory doesn't, until its day. In an object store, neither does an empty one.
-            result.notes.append(f"{directory} does not exist")
+            result.notes.append(_no_such(directory))
         except FileError as error:
-            result.cut_short.append(str(error))
+            result.cut(line, str(error))
         else:
             if _looks_capped(count) and host.spec.address.scheme != "file":
                 doubt = "the server may be leaving out the rest, so ask its owner if that number stays"
@@ -181,81 +227,135 @@ def _listing(connection: Connection, directory: str) -> Iterator[Entry]:
     return connection.attempt(begin)
 
 
-def _sort(result: Survey, line: Line, entry: Entry) -> None:
-    verdict = line.judge(entry, result.at)
+def _sort(result: Survey, line: Line, entry: Entry) -> Selected | Skipped:
+    verdict = line.judge(entry, result.look.began)
     if isinstance(verdict, Skipped):
         result.passed_over.setdefault(line.path + entry.name, PassedOver(entry, verdict))
     elif line.options.action == "delete":
-        result.to_delete.setdefault(verdict.path, verdict)
+        result.unwanted.setdefault(verdict.path, verdict)
     elif (first := result.found.setdefault(verdict.key, verdict)).path != verdict.path:
         result.passed_over[verdict.path] = PassedOver(entry, Skipped(f"counts as the same file as {first.path}"))
+    return verdict
 
 
-def _judge(result: Survey, last_look: float, *, whole: bool) -> None:
-    taken: defaultdict[str, list[str]] = defaultdict(list)
+def _judge(result: Survey) -> None:
     for key, file in result.found.items():
         known = result.known.get(key)
         try:
-            result.verdicts[key] = judge(known, file, result.at, whole=whole)
+            result.verdicts[key], record = judge(known, file, result.look)
         except FileError as error:
             result.verdicts[key] = Verdict.IGNORED_CHANGE
             result.declined[key] = Skipped(f"acquisition.requeueon failed: {error}", problem=True)
-        if known and known.stage == Stage.TAKEN and not _may_delete(result, file):  # that can't rest on a guess
+        else:
+            if record is not known:
+                result.news[key] = record
+
+
+def _excuse_zone_shifts(result: Survey, last_look: float) -> None:
+    """When every time in a directory moves by a zone's step, only files that may just have been written are fetched."""
+    taken: defaultdict[str, list[str]] = defaultdict(list)
+    for key, file in result.found.items() if result.news else ():
+        known = result.known.get(key)
+        if known and known.stage == Stage.TAKEN and not _deletes(result, file):  # that can't rest on a guess
             taken[file.line.path].append(key)
     for directory, keys in taken.items():
-        if result.verdicts[keys[0]] is not Verdict.KNOWN:
-            pairs = [(result.known[key].entry, result.found[key].entry) for key in keys]
-            if versions.zone_shift(pairs, last_look, result.at):
-                result.shifted.update(keys)
-                result.verdicts.update(dict.fromkeys(keys, Verdict.KNOWN))
-                result.notes.append(f"every time in {directory} has shifted by a time zone, which is no change")
+        if result.verdicts[keys[0]] is Verdict.KNOWN:
+            continue
+        if versions.zone_shift([(result.known[key].entry, result.found[key].entry) for key in keys]):
+            result.notes.append(f"every time in {directory} has shifted by a time zone")
+            for key in keys:
+                entry = result.found[key].entry
+                if result.verdicts[key] is Verdict.HELD_BACK or not versions.may_be_written_since(entry, last_look):
+                    result.verdicts[key] = Verdict.KNOWN
+                    result.news[key] = result.known[key]._replace(entry=entry).taken(result.look.began)
 
 
-def _choose(feed: Feed, result: Survey, pending: int, *, whole: bool) -> None:
-    """Work out the terms of each file that is ready. Of those with one target, the first taken keeps it."""
+def _choose(feed: Feed, result: Survey, pending: int) -> None:
+    """Work out the terms of each file that is ready, with marks last."""
     if not (ready := [key for key, verdict in result.verdicts.items() if verdict.takes]):
         return
-    holders = {
-        file.target: file.path
-        for key, file in result.found.items()
-        if (known := result.known.get(key)) and known.stage in (Stage.TAKEN, Stage.UNSURE)
-    }
-    for key in ready:
-        file, verdict = result.found[key], result.verdicts[key]
-        if reason := intake.over_limit(feed, file.entry.size, pending):
-            result.declined[key] = Skipped(reason, problem=True)
-            continue
-        try:
-            terms = queue_terms(file.request(), feed.name, feed.spec.options, result.at)
-        except (FileError, InputError) as error:
-            result.declined[key] = Skipped(str(error), problem=True)
-            continue
-        failed_as = result.known[key].transfer_id if verdict is Verdict.AGAIN else None
-        result.wanted[key] = Wanted(file.path, terms, handling_of(file, verdict, whole=whole), failed_as)
-        if (holder := holders.setdefault(file.target, file.path)) != file.path:
-            result.clashes[key] = f"its target {file.target} is also that of {holder}"
+    holders = defaultdict[str, list[Selected]](list)
+    for key, file in result.found.items():
+        if (known := result.known.get(key)) and known.stage in RETRIEVED:
+            holders[file.target].append(file)
+    marks = dict.fromkeys(key for key in ready if feed.spec.options.scheduler.is_mark(result.found[key].target))
+    for key in (key for key in ready if key not in marks):
+        pending += _want(feed, result, key, holders, pending)
+    untaken = _earliest_untaken(feed, result) if marks else {}
+    for key in marks:
+        mark = result.found[key]
+        noticed_at, path = untaken.get(directory_of(mark.target), (math.inf, ""))
+        if noticed_at <= result.record(key).noticed_at or mark.line in result.cut_lines:
+            result.verdicts[key] = Verdict.SETTLING
+            result.declined[key] = Skipped(f"is a mark, and waits for {path or 'a whole listing'}")
         else:
-            pending += 1
+            pending += _want(feed, result, key, holders, pending)
 
 
-def _may_delete(result: Survey, file: Selected) -> bool:
-    return file.line.options.delete_original or file.path in result.to_delete
+def _earliest_untaken(feed: Feed, result: Survey) -> dict[str, tuple[float, str]]:
+    """For each target directory, when the first of its files that can't be queued yet was noticed, and its path."""
+    earliest: dict[str, tuple[float, str]] = {}
+    for key, verdict in result.verdicts.items():
+        file = result.found[key]
+        if (verdict.waits or (verdict.takes and key in result.declined)) and not feed.spec.options.scheduler.is_mark(
+            file.target
+        ):
+            its = result.record(key).noticed_at, file.path
+            earliest[directory_of(file.target)] = min(earliest.get(directory_of(file.target), its), its)
+    return earliest
 
 
-def _settle_deletions(feed: Feed, result: Survey) -> None:
-    """A file that a line wants is deleted only once this very version is safely stored."""
-    concerned = {key: file for key, file in result.found.items() if _may_delete(result, file)}
+def _want(feed: Feed, result: Survey, key: str, holders: defaultdict[str, list[Selected]], pending: int) -> bool:
+    """Whether it will be queued. Of the files with one target and one product, the first to be taken keeps it."""
+    file, verdict, record = result.found[key], result.verdicts[key], result.record(key)
+    if reason := intake.over_limit(feed, file.entry.size, pending):
+        result.declined[key] = Skipped(reason, problem=True)
+        return False
+    try:
+        terms = queue_terms(file.request(), feed.name, feed.spec.options, result.look.began)
+        rivals = (
+            each for each in holders[file.target] if product_of(each.request().metadata) == product_of(terms.metadata)
+        )
+        holder = next(rivals, None)
+    except (FileError, InputError) as error:
+        result.declined[key] = Skipped(str(error), problem=True)
+        return False
+    handling = handling_of(file, verdict, record, result.look)
+    failed_as = record.transfer_id if verdict is Verdict.AGAIN else None
+    result.wanted[key] = Wanted(file.path, terms, handling, result.look.began, failed_as)
+    if holder is None:
+        holders[file.target].append(file)
+    elif holder.path != file.path:
+        result.clashes[key] = f"its target {file.target} is also that of {holder.path}"
+    return key not in result.clashes
+
+
+def _deletes(result: Survey, file: Selected) -> bool:
+    return file.line.options.delete_original or file.path in result.unwanted
+
+
+def _choose_deletions(feed: Feed, result: Survey) -> None:
+    """A file is deleted only once it is surely finished and, if a line wants it, this very version is safely stored."""
+    concerned = {key: file for key, file in result.found.items() if _deletes(result, file)}
     done = {
         key: known.transfer_id
         for key in concerned
         if result.verdicts[key] is Verdict.KNOWN
-        and (known := result.known[key]).stage == Stage.TAKEN
+        and (known := result.record(key)).stage == Stage.TAKEN
+        and may_delete(known, result.look)
         and known.transfer_id
     }
     with reading() as db:
         safe = retrievals.safely_stored(db, feed, list(done.values()))
     for key, file in concerned.items():
+        result.unwanted.pop(file.path, None)
         if done.get(key) in safe:
-            result.to_delete[file.path] = file
+            result.to_delete[key] = file._replace(entry=file.entry._replace(etag=result.record(key).entry.etag))
+    for path, file in result.unwanted.items():
+        known = result.known.get(path)
+        if known is None or not versions.at_rest(known.entry, file.entry):
+            known = result.news[path] = first_seen(file.entry, result.look)
+        if may_delete(known, result.look):
+            result.to_delete[path] = file
         else:
-            result.to_delete.pop(file.path, None)
+            result.passed_over[path] = PassedOver(file.entry, _DELETED_LATER)

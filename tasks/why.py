@@ -1,23 +1,25 @@
 """In plain words: what a queue or a file is waiting for, and what to do about it."""
 
-import shlex
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from deployments import api
-from models import alarms, problems, slots, standing
+from models import alarms, attempts, problems, slots, standing
+from models.attempts import Ending
 from models.feeds import Feed, FeedHost, destination_row, lines
 from models.fleet import fleet
 from models.ledger import reading
 from models.runs import working_runs
 from models.standing import Group
 from models.tables import Transfer
+from models.unrouted import UNROUTED
 from rules.catalogue.hosts import HostType
 from rules.errors import HostError, InputError, UnavailableError
 from rules.failover import Selection
 from rules.limits import Pool, line_tag, upper_bound
-from rules.statuses import FINISHED, State, Status
+from rules.names import command
+from rules.statuses import FINISHED, QUEUED, State, Status
 from rules.units import counted, format_duration, format_size, format_time
 from rules.verdicts import Verdict
 from tasks import rehearsal
@@ -32,10 +34,6 @@ class Finding(NamedTuple):
         return f"{self.what}. {self.advice}." if self.advice else f"{self.what}."
 
 
-def _command(*words: object) -> str:
-    return f"`{shlex.join(['tradewind', *map(str, words)])}`"
-
-
 def about_queue(feed: Feed) -> list[Finding]:
     with reading() as db:
         backlog = standing.backlog(db, feed)
@@ -44,23 +42,27 @@ def about_queue(feed: Feed) -> list[Finding]:
     if feed.origins:
         found += _obstacles(feed, Pool.RETRIEVAL, busy=bool(backlog.to_retrieve.files))
     found += _obstacles(feed, Pool.DISSEMINATION, busy=bool(backlog.due.files))
-    to_retrieve, due, scheduled, retrying, held, failed = backlog
+    to_retrieve, due, following, scheduled, retrying, held, failed = backlog
     if to_retrieve.files:
         found.append(Finding(f"To retrieve: {_amount(to_retrieve)}"))
     if due.files:
         found.append(Finding(f"Due: {_amount(due)}{_time_needed(feed, due)}"))
+    if following.files:
+        with reading() as db:
+            follower = standing.first_follower(db, feed)
+            first = follower and standing.awaited_by(db, follower)
+        example = f", as {follower.target} is for {first.target}" if follower and first else ""
+        found.append(Finding(f"Waiting for other files to go first: {_amount(following)}{example}"))
     if retrying.files:
         until = f"the first until {format_time(retrying.first_at or 0)} ({retrying.error})"
-        found.append(
-            Finding(f"Put off: {_amount(retrying)}, {until}", f"{_command('flush', feed.name)} tries them now")
-        )
+        found.append(Finding(f"Put off: {_amount(retrying)}, {until}", f"{command('flush', feed.name)} tries them now"))
     if scheduled.files:
         found.append(Finding(f"For later: {_amount(scheduled)}, the first at {format_time(scheduled.first_at or 0)}"))
     if held.files and feed.disseminates:
-        advice = f"{_command('requeue', feed.name, 'status=HOLD')} releases them"
+        advice = f"{command('requeue', feed.name, 'status=HOLD')} releases them"
         found.append(Finding(f"On standby: {_amount(held)}", advice))
     if failed.files:
-        advice = f"{_command('transfers', feed.name, 'status=FAIL')} lists them"
+        advice = f"{command('transfers', feed.name, 'status=FAIL')} lists them"
         found.append(Finding(f"Failed in the last day: {_amount(failed)} ({failed.error})", advice))
     return list(dict.fromkeys(found)) or [Finding(f"Nothing of {feed.name} is waiting")]
 
@@ -82,13 +84,23 @@ def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
     it, this = f"{transfer.target} (transfer {transfer.id})", f"id={transfer.id}"
     host = feed.hosts[transfer.host_id].name if transfer.host_id in feed.hosts else "its Host"
     since, ended = format_time(transfer.started_at or 0), format_time(transfer.finished_at or 0)
+    with reading() as db:
+        first = standing.awaited_by(db, transfer) if transfer.status in (Status.SCHE, *QUEUED) else None
+        proofs = [each for each in attempts.read(db, transfer.id) if each["outcome"] == Ending.DELIVERED]
+    if proofs and (transfer.status != Status.DONE or len(proofs) > 1):
+        yield Finding(f"{it} was first delivered to {proofs[0]['host']} at {proofs[0]['finished']}")
+    if first:
+        cause = "is a mark" if transfer.mark else "goes to the same path as an older product"
+        yield Finding(f"{it} {cause}, and waits for {first.target}")
+        yield from about_transfer(feed, first)
+        return
     match transfer.status:
         case Status.DONE:
             yield Finding(f"{it} was delivered to {host} at {ended}, as {transfer.delivered or transfer.target}")
         case Status.FAIL | Status.STOP:
             verb = "failed" if transfer.status == Status.FAIL else "was stopped"
             yield Finding(
-                f"{it} {verb} at {ended}: {transfer.error}", f"{_command('requeue', feed.name, this)} tries it again"
+                f"{it} {verb} at {ended}: {transfer.error}", f"{command('requeue', feed.name, this)} tries it again"
             )
         case Status.EXEC:
             yield Finding(f"{it} is being sent to {host}, since {since}")
@@ -98,21 +110,21 @@ def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
             yield Finding(f"{it} has been discovered, and waits to be retrieved")
             yield from _obstacles(feed, Pool.RETRIEVAL, busy=True)
         case Status.HOLD if feed.disseminates:
-            yield Finding(f"{it} is on standby", f"{_command('requeue', feed.name, this)} releases it")
+            yield Finding(f"{it} is on standby", f"{command('requeue', feed.name, this)} releases it")
         case Status.HOLD:
-            yield Finding(f"{it} is stored")
+            yield Finding(f"{it} is stored" + (f", but {transfer.error}" if transfer.error == UNROUTED else ""))
             yield from _obstacles(feed, Pool.DISSEMINATION, busy=False)
         case _ if transfer.scheduled_at > time.time():
-            advice = f"{_command('reschedule', feed.name, 'now', this)} sends it sooner"
+            advice = f"{command('reschedule', feed.name, 'now', this)} sends it sooner"
             yield Finding(f"{it} is scheduled for {format_time(transfer.scheduled_at)}", advice)
         case _ if (transfer.waits_until or 0) > time.time():
             what = f"{it} is put off until {format_time(transfer.waits_until or 0)}, after {transfer.error}"
-            yield Finding(what, f"Mend that, and {_command('flush', feed.name)} tries it now")
+            yield Finding(what, f"Mend that, and {command('flush', feed.name)} tries it now")
         case _:
             with reading() as db:
                 ahead = standing.ahead_of(db, feed, transfer)
             if ahead.files:
-                advice = f"{_command('prioritize', feed.name, 0, this)} moves it up"
+                advice = f"{command('prioritize', feed.name, 0, this)} moves it up"
                 yield Finding(f"{it} is queued behind {_amount(ahead)}{_time_needed(feed, ahead)}", advice)
             else:
                 yield Finding(f"{it} is next")
@@ -126,7 +138,7 @@ def _about_unqueued(feed: Feed, name: str) -> Iterator[Finding]:
         try:
             entries, notes = rehearsal.dry_run(feed, host.name)
         except (HostError, InputError) as error:
-            yield Finding(f"It can't be looked for: {error}", f"{_command('probe', host.name)} tests that Host")
+            yield Finding(f"It can't be looked for: {error}", f"{command('probe', host.name)} tests that Host")
             continue
         listed = [
             each for each in entries if name in (each["path"], each["target"]) or each["path"].endswith(f"/{name}")
@@ -143,6 +155,8 @@ def _about_listed(feed: Feed, host: FeedHost, path: str, reason: str, *, selecte
     it = f"{host.name} lists {path}"
     if reason == Verdict.KNOWN:
         yield Finding(f"{it}, which was marked as seen, or was taken long ago, or repeats bytes that were already sent")
+    elif reason == Verdict.HELD_BACK:
+        yield Finding(f"{it}, but it {reason}")
     elif not selected:
         yield Finding(
             f"{it}, and discovery skips it: {reason}", "If it is wanted, change that Host's Directory or Properties"
@@ -151,7 +165,7 @@ def _about_listed(feed: Feed, host: FeedHost, path: str, reason: str, *, selecte
         yield Finding(f"{it}, but is not in use", "Enable the Host, and the Destination's `acquisition`")
     else:
         yield Finding(
-            f"{it}, and the next discovery takes it ({reason})", f"{_command('discover', feed.name)} starts one now"
+            f"{it}, and the next discovery takes it ({reason})", f"{command('discover', feed.name)} starts one now"
         )
         yield from _obstacles(feed, Pool.RETRIEVAL, busy=False)
 
@@ -180,7 +194,7 @@ def _obstacles(feed: Feed, pool: Pool, *, busy: bool) -> Iterator[Finding]:
         return
     if not feed.may_start(pool, row.state):
         cause = f", because {row.state_reason}" if row.state == State.HELD and row.state_reason else ""
-        yield Finding(f"{feed.name} is {row.state}{cause}", f"{_command('release', feed.name)} makes it active")
+        yield Finding(f"{feed.name} is {row.state}{cause}", f"{command('release', feed.name)} makes it active")
         return
     selection, blocked = Selection(**row.selection), False
     if pool is Pool.RETRIEVAL:
@@ -201,17 +215,15 @@ def _obstacles(feed: Feed, pool: Pool, *, busy: bool) -> Iterator[Finding]:
         if (primary := next(iter(feed.recipients))) != hosts[0].id:
             cause = f"{feed.hosts[primary].name} failed ({states[primary].error})"
             what = f"Deliveries go to the fallback {hosts[0].name}, since {cause}"
-            yield Finding(what, f"{_command('reconfigure', feed.name)} goes back now")
+            yield Finding(what, f"{command('reconfigure', feed.name)} goes back now")
         if blocked := bool(opens := feed.opens_at()):
             yield Finding(f"Its scheduler.activeTimeRange lets no delivery start until {format_time(opens)}")
     for host in hosts:
         line = states[host.id]
-        for problem in (line.discovery_report or {}).get("problems", [])[:3] if not line.error else ():
-            yield Finding(f"The last discovery on {host.name} had a problem: {problem}")
         if line.error:
             blocked, retry_at = True, selection.paused_until if pool is Pool.DISSEMINATION else line.retry_at
             retry = f", and is tried again at {format_time(retry_at)}" if retry_at > time.time() else ""
-            advice = f"{_command('probe', host.name)} tests it, and {_command('flush', feed.name)} tries it now"
+            advice = f"{command('probe', host.name)} tests it, and {command('flush', feed.name)} tries it now"
             yield Finding(f"{host.name} is failing ({line.error}){retry}", advice)
         elif upper_bound(feed.limits(host)) == 0:
             blocked = True

@@ -1,5 +1,8 @@
 """Destination Properties."""
 
+import fnmatch
+import re
+from functools import lru_cache
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -28,6 +31,10 @@ class SchedulerOptions(QueueOptions):
     order: Annotated[Literal["oldest", "newest"], AnyCase] = "oldest"
     """Which goes first among files of one priority."""
 
+    marks: str = "*.done,*.ok,*.ready,_SUCCESS"
+    """Wildcards, in any letter case, for the names that say that a directory is complete; or `none`. A mark goes
+    after the files of its directory that came with or before it, to the Host that got them, and goes each time."""
+
     active_time_range: Annotated[OpeningHours, parsed(OpeningHours)] | None = Field(
         default=None, alias="activeTimeRange"
     )
@@ -45,6 +52,15 @@ class SchedulerOptions(QueueOptions):
 
     requeue_ignore: NamePattern | None = Field(default=None, alias="requeueignore")
     """A regex: `requeueon` is not for targets that match it."""
+
+    def is_mark(self, target: str) -> bool:
+        return bool(_names_like(self.marks).match(target.rpartition("/")[2]))
+
+
+@lru_cache(256)
+def _names_like(wildcards: str) -> re.Pattern[str]:
+    each = [fnmatch.translate(wildcard) for wildcard in re.split(r"[,;\s]+", wildcards) if wildcard.lower() != "none"]
+    return re.compile("|".join(each) or "(?!)", re.IGNORECASE)
 
 
 class IncomingOptions(Options):

@@ -101,17 +101,24 @@ def timeline(
         print(f"{len(ids):,} matching")
 
 
-def history(transfer: int, /, *, json: Json = False) -> None:
+def history(transfer: int, /, *, attempts: bool = False, json: Json = False) -> None:
     """Show everything that has happened to one transfer.
 
     Parameters
     ----------
     transfer
         Its id, as `transfers` shows it.
+    attempts
+        Show each try at retrieving or delivering it instead: its Host, path, bytes, outcome and what was verified.
     """
     with reading() as db:
-        records = listing.transfer(db, transfer)["history"]
-    print_json_list(records) if json else print_table(["at", "status", "note"], (list(r.values()) for r in records))
+        records = listing.transfer(db, transfer)["attempts" if attempts else "history"]
+    if json:
+        print_json_list(records)
+    elif records:
+        print_table(list(records[0]), (list(record.values()) for record in records), ["bytes"])
+    else:
+        print("There has been no attempt.")
 
 
 def _one_format(csv: bool, json: bool) -> None:

@@ -124,10 +124,10 @@ def previewed(feed: Feed, target: str, size: str, metadata: str) -> list[reports
 
 @router.get("/transfers/{id}")
 def transfer(id: int) -> Json:
-    """One transfer, with its history and what was verified."""
+    """One transfer, with its history, its attempts and what was verified."""
     with looking_up(), reading() as db:
         record = listing.transfer(db, id)
-    return Json(record | {"verified": overview.verified(record)})
+    return Json(record)
 
 
 @router.get("/hosts")

@@ -143,7 +143,7 @@ def transfer(request: Request, id: int) -> Response:
         record, row = listing.transfer(db, id), overview.transfer_row(db, id)
         feed = find_feed(db, record["destination"])
     findings = list(why.about_transfer(feed, row))
-    return render(request, "transfer", it=record, verified=overview.verified(record), findings=findings)
+    return render(request, "transfer", it=record, findings=findings)
 
 
 @router.get("/hosts")
