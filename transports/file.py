@@ -14,11 +14,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePosixPath
 
 from rules.entries import Entry, Kind
-from rules.errors import FileError, HostError, MissingError
+from rules.errors import FileError, HostError, MissingError, OpenForWritingError
 from rules.names import printable
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
 from transports.failures import TEMPORARY_GONE, cant, changed, check_resumable, check_source, impossible
 from transports.posix import Chmod, kind_of
+from transports.writers import is_open_for_writing
 
 _BLOCK = 1 << 20
 # Linux can hold a directory that we may enter but not read.
@@ -60,6 +61,8 @@ class FileTransport(Transport):
             with self._doing("read", path, absent=MissingError):
                 parent, name = _split(self._resolve(path))
                 file = _open_regular(stack, stack.enter_context(_walk(parent)), name, os.O_RDONLY)
+                if is_open_for_writing(file):
+                    raise OpenForWritingError(f"{printable(path)} is open for writing")
                 before = os.fstat(file)
                 received = os.lseek(file, offset if offset <= before.st_size else 0, os.SEEK_SET)
             entry = _entry(PurePosixPath(path).name, before)
