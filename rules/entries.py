@@ -27,3 +27,7 @@ class Entry(NamedTuple):
     zoned: bool = True  # False if the server's text names no zone, so that `time` rests on a setting or a guess
     age: float | None = None  # seconds since `time` by the server's own clock, if it tells that and both have a zone
     atomic: bool = False  # this version appeared whole, as in an object store, and so is known to be finished
+
+    def aged(self, clock: float | None) -> "Entry":
+        """With its age, given what the server's own clock said when it was listed."""
+        return self if clock is None or self.time is None or not self.zoned else self._replace(age=clock - self.time)

@@ -78,9 +78,6 @@ class Verified(StrEnum):
 class Transport(ABC):
     """One logged-in connection, used by one thread. Every operation has a stall time-out."""
 
-    whole_files_only: ClassVar[bool] = False
-    """True if the server never shows a half-written file, as in an object store."""
-
     connects_lazily: ClassVar[bool] = False
     """True if nothing reaches the server until the first request, so that only `check` shows it to be well."""
 
@@ -99,6 +96,7 @@ class Transport(ABC):
         """Stream a directory's entries, without `.` and `..`.
 
         A listing that is cut short raises; it never just ends. `MissingError` if there is no such directory.
+        `Entry.age` is given only where it costs no round trip.
         """
 
     @abstractmethod
@@ -113,7 +111,9 @@ class Transport(ABC):
     ) -> Entry:
         """Pass all of a file's bytes to `write`, in order, and describe the version that was read.
 
-        `expected_size` is only a hint, to save round trips. `ChangedError` if the file changed meanwhile.
+        The facts are the server's own for these bytes; `versions.agrees` compares them with a listing's.
+        `expected_size` is the listed size, which may be rounded or stale: it saves round trips, and counts only
+        where nothing else can show a cut. `ChangedError` if the file changed meanwhile.
         With an `offset` it starts there if the server can, and else at 0; `begin` is told which, and decides
         whether the version is provably the one that the earlier bytes came from. Sizes are of the whole file.
         """

@@ -9,6 +9,7 @@ A call into a mount that hangs can't be interrupted; the mount's own time-outs a
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import PurePosixPath
@@ -18,6 +19,7 @@ from rules.errors import FileError, HostError, MissingError, OpenForWritingError
 from rules.names import printable
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
 from transports.failures import TEMPORARY_GONE, cant, changed, check_resumable, check_source, impossible
+from transports.mounts import is_local
 from transports.posix import Chmod, kind_of
 from transports.writers import is_open_for_writing
 
@@ -42,11 +44,13 @@ class FileTransport(Transport):
                 real = self._resolve(directory)
                 readable = os.open(".", os.O_RDONLY, dir_fd=stack.enter_context(_walk(real)))
                 stack.callback(os.close, readable)
+                # Elsewhere, such as where a link or another mount leads, times may be by another machine's clock.
+                our_disk = os.fstat(readable).st_dev if is_local(readable) else None
             with self._doing("finish listing", directory), os.scandir(readable) as found:
                 for item in found:
                     self._check_open()
                     with suppress(FileNotFoundError):  # it went while we listed
-                        yield self._describe(item, readable, real)
+                        yield self._describe(item, readable, real, our_disk)
 
     def fetch(
         self,
@@ -196,12 +200,13 @@ class FileTransport(Transport):
         if not self._allowed(real):
             raise OSError("it is off limits, because Tradewind keeps its own files there")
 
-    def _describe(self, item: os.DirEntry[str], directory: int, real_directory: str) -> Entry:
+    def _describe(self, item: os.DirEntry[str], directory: int, real_directory: str, our_disk: int | None) -> Entry:
         real = f"{real_directory}/{item.name}"
         link = os.readlink(item.name, dir_fd=directory) if item.is_symlink() else None
         if self._allowed(real if link is None else os.path.realpath(real)):
             try:
-                return _entry(item.name, item.stat(), link)
+                status = item.stat()
+                return _entry(item.name, status, link).aged(time.time() if status.st_dev == our_disk else None)
             except OSError as error:
                 if error.errno in _MOUNT_DOWN or (link is None and error.errno == errno.ENOENT):
                     raise

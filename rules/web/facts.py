@@ -6,6 +6,7 @@ from datetime import UTC, datetime, tzinfo
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
+from rules.entries import Entry
 from rules.units import MINUTE
 
 _MONTHS = {
@@ -33,12 +34,14 @@ _SIZE = re.compile(
 
 
 class Facts(NamedTuple):
-    """In the order of `Entry`'s fields."""
-
     size: int | None = None
     time: float | None = None
     precision: float = 1.0
     exact_size: bool = True
+    zoned: bool = True
+
+    def of(self, name: str) -> Entry:
+        return Entry(name, self.size, self.time, self.precision, self.exact_size, zoned=self.zoned)
 
 
 class Cell(NamedTuple):
@@ -80,7 +83,7 @@ class RowReader:
             self._times[moment[0]] = self._time(moment), 1.0 if moment["seconds"] else MINUTE
         time, precision = self._times[moment[0]] if moment else (None, 1.0)
         count, exact = _bytes(size["number"], size["unit"]) if size and size["number"] else (None, True)
-        return Facts(count, time, precision, exact)
+        return Facts(count, time, precision, exact, time is None or bool(moment and moment["zone"]))
 
     def _time(self, moment: re.Match[str]) -> float | None:
         hour, zone = int(moment["hour"]), (moment["zone"] or "").upper()
@@ -128,11 +131,22 @@ def whole_number(text: str | None) -> int | None:
 
 def http_time(text: str | None) -> float | None:
     """A time such as `Sat, 02 Jan 2027 00:47:57 GMT`."""
+    return http_facts(None, text).time
+
+
+def http_facts(size: int | None, modified: str | None) -> Facts:
+    """A time that names no zone, or one that we don't know, is guessed to be in UTC."""
     try:
-        time = parsedate_to_datetime(text or "")
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        time = parsedate_to_datetime(modified or "")
+        return Facts(size, time.replace(tzinfo=time.tzinfo or UTC).timestamp(), zoned=time.tzinfo is not None)
     except (ValueError, OverflowError):
-        return None
+        return Facts(size)
+
+
+def server_clock(headers: Mapping[str, str]) -> float | None:
+    """When a reply was true, by its server's clock. A cache may put its own Date on an older reply."""
+    date = http_facts(None, headers.get("date"))
+    return date.time - (whole_number(headers.get("age")) or 0) if date.time is not None and date.zoned else None
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 from rules.entries import Entry, Kind
 from rules.errors import FileError
-from rules.web.facts import bare_etag, http_time, whole_number
+from rules.web.facts import bare_etag, http_facts, whole_number
 from rules.web.urls import is_name, segments
 
 QUESTION = (
@@ -81,12 +81,12 @@ class Multistatus:
         values = {each.tag: each.text for each in response.iter() if each.text}
         href = response.findtext("{DAV:}href", "").strip()
         *parent, name = segments(href.replace("#", "%23").replace("?", "%3F")) or ("",)
-        time = http_time(values.get("{DAV:}getlastmodified"))
+        size = whole_number(values.get("{DAV:}getcontentlength"))
+        entry = http_facts(size, values.get("{DAV:}getlastmodified")).of(name)
         if href.endswith("/") or next(response.iter("{DAV:}collection"), None) is not None:
-            entry = Entry(name, None, time, kind=Kind.DIRECTORY)
-        else:
-            etag = bare_etag(values.get("{DAV:}getetag")) if self._etags else None
-            entry = Entry(name, whole_number(values.get("{DAV:}getcontentlength")), time, etag=etag)
+            entry = entry._replace(size=None, kind=Kind.DIRECTORY)
+        elif self._etags:
+            entry = entry._replace(etag=bare_etag(values.get("{DAV:}getetag")))
         self._by_parent[tuple(parent)].append(entry)
 
 

@@ -10,7 +10,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
 from rules.entries import MOST_ENTRIES, Entry, Kind
 from rules.errors import FileError, InputError
-from rules.web.facts import Cell, Facts, RowReader, http_time, whole_number
+from rules.web.facts import Cell, Facts, RowReader, http_facts, whole_number
 from rules.web.urls import decode, is_name, origin, segments
 
 # A document tree takes twenty times the memory of its text, so a long page is parsed in slices of whole rows.
@@ -97,10 +97,8 @@ class _HtmlReader:
         name = decode(path.removesuffix("/").rpartition("/")[2])
         if not is_name(name):
             return None
-        facts = self._facts(link)
-        if path.endswith("/"):
-            return Entry(name, None, facts.time, facts.precision, kind=Kind.DIRECTORY)
-        return Entry(name, *facts)
+        entry = self._facts(link).of(name)
+        return entry._replace(size=None, exact_size=True, kind=Kind.DIRECTORY) if path.endswith("/") else entry
 
     def _path_within(self, href: str) -> str:
         """Empty unless the link leads to something directly in the listed directory."""
@@ -173,8 +171,8 @@ def _read_json(page: bytes | bytearray) -> list[Entry]:
     def entry(row: dict[str, Any]) -> Entry:
         if not isinstance(row["name"], str):
             raise TypeError
-        size, time = whole_number(str(row.get("size"))), http_time(str(row.get("mtime")))
-        return Entry(row["name"], size, time, kind=_KINDS.get(row["type"], Kind.OTHER))
+        facts = http_facts(whole_number(str(row.get("size"))), str(row.get("mtime")))
+        return facts.of(row["name"])._replace(kind=_KINDS.get(row["type"], Kind.OTHER))
 
     if sum(map(page.count, b",[")) > _MOST_JSON_VALUES:
         raise FileError(f"the index holds over {_MOST_JSON_VALUES:,} values")

@@ -83,7 +83,8 @@ class AzureTransport(ObjectStore):
             if blob.findtext("Metadata/hdi_isfolder") != "true":  # Hadoop's marker, beside its directory's prefix
                 size = int(blob.findtext("Properties/Content-Length", ""))
                 time = http_time(blob.findtext("Properties/Last-Modified"))
-                entries.append(Entry(_name(blob), size, time, etag=bare(blob.findtext("Properties/Etag"))))
+                etag = bare(blob.findtext("Properties/Etag"))
+                entries.append(Entry(_name(blob), size, time, etag=etag, atomic=_appears_whole(blob, size)))
         return Page(entries, root.findtext("NextMarker"))
 
     def _new_bucket(self) -> Request:
@@ -139,6 +140,15 @@ def _to_sign(request: Request, account: str) -> str:
     lines += [f"/{account}{urlsplit(request.url).path}"]
     lines += [f"{name}:{value}" for name, value in sorted(request.query.items())]
     return "\n".join(lines)
+
+
+def _appears_whole(blob: Element, size: int) -> bool:
+    """Append and page blobs are written in place, as are the files of a hierarchical account.
+
+    Only such an account gives a ResourceType. An empty blob may stand for a copy or a stream that is under way.
+    """
+    flat = blob.find("Properties/ResourceType") is None
+    return flat and blob.findtext("Properties/BlobType") == "BlockBlob" and size > 0
 
 
 def _name(listed: Element) -> str:

@@ -22,7 +22,8 @@ from transports.contract import Endpoint, Verified
 
 _SERVER = "https://storage.googleapis.com"
 _CHUNK_UNIT = 256 * KIB
-_LISTED = "kind,nextPageToken,prefixes,items(name,size,updated,generation)"
+_LISTED = "kind,nextPageToken,prefixes,items(name,size,updated,generation,storageClass)"
+_APPENDABLE = "RAPID"  # the storage class of zonal buckets, whose objects grow within one generation
 _BINARY = "application/octet-stream"
 _INCOMPLETE = 308
 
@@ -68,7 +69,9 @@ class GcsTransport(ObjectStore):
             raise ValueError
         entries = [Entry(prefix) for prefix in page.get("prefixes", ())]
         for item in page.get("items", ()):
-            entries.append(Entry(item["name"], int(item["size"]), iso_time(item["updated"]), etag=item["generation"]))
+            entry = Entry(item["name"], int(item["size"]), iso_time(item["updated"]))
+            grows = item.get("storageClass") == _APPENDABLE
+            entries.append(entry if grows else entry._replace(etag=item["generation"], atomic=True))
         return Page(entries, page.get("nextPageToken"))
 
     def _new_bucket(self) -> Request:

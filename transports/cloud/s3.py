@@ -20,6 +20,7 @@ from transports.cloud.wire import Reply, Request
 from transports.contract import Endpoint, Verified
 
 _FIRST_REGION = "us-east-1"  # it knows where every bucket is, and other stores take it for "no region"
+_APPENDABLE = "EXPRESS_ONEZONE"  # the storage class of directory buckets whose objects can grow
 
 
 class S3Transport(ObjectStore):
@@ -86,7 +87,8 @@ class S3Transport(ObjectStore):
         entries = [Entry(decode(found.text or "")) for found in root.iterfind("CommonPrefixes/Prefix")]
         for found in root.iterfind("Contents"):
             size, time = int(found.findtext("Size", "")), iso_time(found.findtext("LastModified"))
-            entries.append(Entry(decode(found.findtext("Key", "")), size, time, etag=bare(found.findtext("ETag"))))
+            key, etag = decode(found.findtext("Key", "")), bare(found.findtext("ETag"))
+            entries.append(Entry(key, size, time, etag=etag, atomic=found.findtext("StorageClass") != _APPENDABLE))
         if root.findtext("IsTruncated") != "true":
             return Page(entries, None)
         if not (after := root.findtext("NextContinuationToken")):

@@ -19,7 +19,7 @@ from rules.entries import Entry, Kind
 from rules.errors import FileError, HostError, MissingError, TradewindError
 from rules.names import printable
 from rules.properties.cloud import StoreOptions
-from rules.web.facts import http_time
+from rules.web.facts import http_time, server_clock
 from transports.cloud.parts import Cutter, Limits, Part
 from transports.cloud.refusals import Refusal
 from transports.cloud.wire import Reply, Request, Wire
@@ -38,7 +38,6 @@ class Page(NamedTuple):
 class ObjectStore(Transport):
     """A subclass sets itself up after this constructor, and then calls `_log_in`."""
 
-    whole_files_only = True
     limits: ClassVar[Limits]
     running_md5: ClassVar[bool] = False  # whether the store checks the whole file rather than each part
     encodings: ClassVar[tuple[str, ...]] = ("identity", "gzip")  # to ask for, until the stored bytes come
@@ -104,11 +103,12 @@ class ObjectStore(Transport):
         doing, after, found, empty = f"list {directory or '/'}", None, not prefix, 0
         while True:
             with self._operation(paced=after is None):
-                page = self._read_page(self._ask(self._listing(prefix, after), doing), doing)
+                reply = self._ask(self._listing(prefix, after), doing)
+            page, clock = self._read_page(reply, doing), server_clock(reply.headers)
             for entry in page.entries:
                 found = True
                 if named := _relative(entry, prefix):
-                    yield named
+                    yield named.aged(clock)
             if not page.next:
                 break
             if page.next == after:

@@ -122,12 +122,12 @@ class ListParser:
         name, when = found["name"], self._when(found.groupdict())
         match found["type"]:
             case "-":
-                return Entry(name, int(found["size"]), *when)
+                return Entry(name, int(found["size"]), *when, zoned=False)
             case "d":
-                return Entry(name, None, *when, kind=Kind.DIRECTORY)
+                return Entry(name, None, *when, kind=Kind.DIRECTORY, zoned=False)
             case "l":
                 name, _, target = name.partition(" -> ")
-                return Entry(name, None, *when, kind=Kind.OTHER, link=target)
+                return Entry(name, None, *when, kind=Kind.OTHER, link=target, zoned=False)
         return Entry(name, kind=Kind.OTHER)
 
     def _windows(self, found: re.Match[str]) -> Entry:
@@ -143,15 +143,15 @@ class ListParser:
             hour = hour % 12 + (12 if half.upper() == "PM" else 0)
         when = self._when(found.groupdict() | {"year": year, "month": month, "day": day, "hour": str(hour)})
         if found["size"]:
-            return Entry(found["name"], int(found["size"].replace(",", "")), *when)
-        return Entry(found["name"], None, *when, kind=Kind.DIRECTORY)
+            return Entry(found["name"], int(found["size"].replace(",", "")), *when, zoned=False)
+        return Entry(found["name"], None, *when, kind=Kind.DIRECTORY, zoned=False)
 
     def _vms(self, found: re.Match[str]) -> Entry:
         """Named without its version, which makes the server take the highest."""
         name, when = found["name"], self._when(found.groupdict())
         if name.upper().endswith(".DIR"):
-            return Entry(name[:-4], None, *when, kind=Kind.DIRECTORY)
-        return Entry(name, int(found["blocks"]) * _VMS_BLOCK, *when, exact_size=False)
+            return Entry(name[:-4], None, *when, kind=Kind.DIRECTORY, zoned=False)
+        return Entry(name, int(found["blocks"]) * _VMS_BLOCK, *when, exact_size=False, zoned=False)
 
     def _when(self, parts: dict[str, str]) -> tuple[float | None, float]:
         """The time and its precision. Without a year, the latest that doesn't put it in the future."""

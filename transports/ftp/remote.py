@@ -95,7 +95,7 @@ class Remote:
         entry = Entry(posixpath.basename(path), look.size, etag=look.etag)
         if look.time is None:
             listed = self._describe(path, look)
-            return entry._replace(time=listed.time, precision=listed.precision) if listed else entry
+            return entry._replace(time=listed.time, precision=listed.precision, zoned=listed.zoned) if listed else entry
         quarter = look.time // ZONE_STEP
         if quarter not in self._samples:
             if not (listed := self._describe(path, look)):
@@ -105,7 +105,7 @@ class Remote:
         assert listed.time is not None
         step = min(listed.precision, ZONE_STEP)
         shown = listed.time // 1 + (look.time // step - sampled // step) * step
-        return entry._replace(time=shown, precision=listed.precision)
+        return entry._replace(time=shown, precision=listed.precision, zoned=listed.zoned)
 
     def _describe(self, path: str, look: Look) -> Entry | None:
         """A file's line of a listing, if it has a time and is of the version that was looked at."""

@@ -10,7 +10,7 @@ from rules.entries import Entry
 from rules.errors import FileError
 from rules.names import printable
 from rules.properties.http import WebOptions
-from rules.web.facts import bare_etag, http_time
+from rules.web.facts import bare_etag, http_facts, server_clock
 from rules.web.urls import encode_path
 from transports.contract import Begin
 from transports.failures import cant
@@ -28,11 +28,12 @@ _DIGEST = re.compile(r"\b(sha-256|sha-512|md5)=:?([A-Za-z0-9+/]{22,86}={1,2})", 
 def describe(path: str, reply: Reply, options: WebOptions) -> Entry:
     """The version that a reply to GET or HEAD is about."""
     etag = None if options.ignore_etag else bare_etag(reply.headers.get("etag"))
-    time, size = http_time(reply.headers.get("last-modified")), reply.whole_size
+    size = reply.whole_size
     # A script that answers HEAD often gives a length of 0 for what it hasn't made.
     if (reply.encoding and options.content_encoding == "decode") or (size == 0 and not _is_stored(reply)):
         size = None
-    return Entry(posixpath.basename(path), size, time, etag=etag)
+    version = http_facts(size, reply.headers.get("last-modified")).of(posixpath.basename(path))
+    return version._replace(etag=etag).aged(server_clock(reply.headers))
 
 
 class Download:

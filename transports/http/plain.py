@@ -7,7 +7,7 @@ from contextlib import suppress
 from rules.entries import Entry, Kind
 from rules.errors import FileError, HostError
 from rules.names import printable
-from rules.web.facts import RowReader
+from rules.web.facts import RowReader, server_clock
 from rules.web.pages import read_index
 from transports.contract import Endpoint, Upload
 from transports.failures import cant
@@ -66,7 +66,8 @@ class HttpTransport(WebTransport):
             raise listing_refusal(reply)
         if not reply.framed and not _PAGE_END.search(page[-512:]):
             raise HostError(f"the connection was lost before the end of the index of {printable(directory)}")
-        return read_index(page, reply.url, RowReader(self._zone, self._http.date_order), self._http.select)
+        rows, clock = RowReader(self._zone, self._http.date_order), server_clock(reply.headers)
+        return (entry.aged(clock) for entry in read_index(page, reply.url, rows, self._http.select))
 
     def _look(self, path: str, *, further: bool = False) -> Entry:
         reply = self._session.request(path, HEAD if self._head_works else _FIRST_BYTE, further=further)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from rules.entries import Entry, Kind
+from rules.web.facts import server_clock
 from rules.web.multistatus import QUESTION, Multistatus
 from transports.contract import Endpoint, Upload
 from transports.failures import TEMPORARY_GONE, cant
@@ -34,7 +35,8 @@ class WebdavTransport(WebTransport):
     def list(self, directory: str) -> Iterator[Entry]:
         with listing(directory):
             reply, found = self._list(directory, depth=1)
-            yield from found.members(reply.url)
+            clock = server_clock(reply.headers)
+            yield from (entry.aged(clock) for entry in found.members(reply.url))
 
     def make_directory(self, path: str) -> None:
         reply = self._session.request(directory_path(path), Request("MKCOL"))

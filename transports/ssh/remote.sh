@@ -1,5 +1,5 @@
 # The server's side of the `ssh` method and of `execCmd`, sent after a line that sets $mark.
-# POSIX sh and utilities, and beyond them only `head -c`, `stat -c` and `readlink`. No path starts with a dash.
+# POSIX sh and utilities, and beyond them only `head -c`, `stat -c`, `readlink` and `date +%s`. No path starts with a dash.
 
 nl='
 '
@@ -104,10 +104,13 @@ do_mkdir() {
     mkdir "$1"
 }
 
-# Two replies: the records, then any complaints. A record is ./NAME/, for a link >TARGET, a newline and a NUL,
+# Three replies: the time, the records, then any complaints.
+# A record is ./NAME/, for a link >TARGET, a newline and a NUL,
 # and then mode, size and time on a line. Only a slash can end a name, and only a NUL a target.
 # A link has a second record, with its own mode.
 do_list() {
+    date +%s
+    reply
     complaint=$({
         cd -P "$1" 2>/dev/null || {
             do_look "$1/." >/dev/null # unlike cd, it says why

@@ -47,6 +47,8 @@ class ShellTransport(SshTransport):
                     raise HostError(f"{self._session.server} sent a listing that does not end")
 
             self._shell.request("list", _operand(directory))
+            now = self._shell.reply().text.strip()
+            clock = int(now) if now.isdecimal() else None
             try:
                 with self._mid_request():
                     self._shell.reply(keep)
@@ -59,7 +61,7 @@ class ShellTransport(SshTransport):
                 unread, at = unread + block, 0
                 while record := _RECORD.match(unread, at):
                     if not stat.S_ISLNK(int(record[3], 16)):
-                        yield _entry(record)
+                        yield _entry(record).aged(clock)
                     at = record.end()
                 unread = unread[at:]
                 if len(unread) > _BLOCK:
