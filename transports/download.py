@@ -53,12 +53,15 @@ class _Progress:
         self.provable = False  # whether another version would surely look different
 
     def begin(self, version: Entry, offset: int) -> None:
+        now = time.time() if version.time is None or version.age is None else version.time + version.age
+        distinctive = versions.is_distinctive(version, now)
         if not self.received:
-            self._version, self.provable = version, versions.is_distinctive(version, time.time())
+            self._version, self.provable = version, distinctive
         elif not (
             self._version
-            and versions.is_distinctive(version, time.time())
+            and distinctive
             and versions.same_version(self._version, version)
+            and not _sizes_differ(self._version, version)
         ):
             raise _AnotherVersionError
         self._to_skip = self.received - offset  # a server that can't seek starts again
@@ -86,6 +89,21 @@ def remove_unchanged(connection: Connection, path: str, version: Entry, *, blind
         if not blind:
             raise
         now = version
-    if unchanged := versions.same_version(version, now):
+    if unchanged := _is_still(version, now):
         connection.attempt(lambda transport: transport.remove(path))
     return unchanged
+
+
+def _is_still(version: Entry, now: Entry) -> bool:
+    """A deletion can't be undone, so a zone's offset is allowed for only where it can't hide a rewrite.
+
+    Two times from one server's listings share their zone; and a file just written may be an hour's successor.
+    """
+    if not (version.zoned or now.zoned) or (now.age is not None and 0 <= now.age < versions.SURELY_FINISHED):
+        version, now = version._replace(zoned=True), now._replace(zoned=True)
+    return versions.agrees(version, now) and not _sizes_differ(version, now)
+
+
+def _sizes_differ(one: Entry, other: Entry) -> bool:
+    """Some files keep their ETag as they grow."""
+    return one.exact_size and other.exact_size and None not in (one.size, other.size) and one.size != other.size

@@ -7,21 +7,23 @@ from typing import ClassVar
 from rules.entries import Entry
 from rules.errors import FileError, HostError
 from rules.properties.http import WebOptions
-from rules.units import format_size
-from rules.versions import same_version
+from rules.units import MINUTE, format_size
+from rules.versions import agrees
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
 from transports.curl import BLOCK
 from transports.failures import cant, changed
 from transports.http.body import Body
 from transports.http.connection import Request, Write
 from transports.http.download import AS_STORED, Download, describe
-from transports.http.replies import GONE, refusal
+from transports.http.replies import GONE, Reply, refusal
 from transports.http.session import LoginError, Session
 
 HEAD = Request("HEAD", AS_STORED)
 NO_HEAD = (400, 403, 405, 501)  # signed URLs, which are good for one method, give 403
 
-_SECOND_LOOK = 8 << 20  # a server reads a smaller file in an instant, so a look after it is not worth a request
+_FIRST_BYTE = Request("GET", AS_STORED | {"range": "bytes=0-0"})
+# A look after a download is worth its request if the file is this fresh, this large, or took this many seconds.
+_FRESH, _LARGE, _SLOW = 5 * MINUTE, 8 << 20, 2.0
 _UPLOAD_HINTS = {
     405: "it takes no uploads there",
     411: "it needs the size first, so the file can't be compressed on the way",
@@ -42,6 +44,7 @@ class WebTransport(Transport):
         self._session = Session(endpoint, options)
         self._check_size = not options.ignore_check
         self._welcome_in: str | None = None  # the directory that took the last upload
+        self._head_works = True
 
     def fetch(
         self,
@@ -52,23 +55,26 @@ class WebTransport(Transport):
         offset: int = 0,
         begin: Begin | None = None,
     ) -> Entry:
-        def announce(version: Entry, start: int) -> None:
-            if begin:
-                begin(self._as_listed(version), start)
-
-        download = Download(path, self._options, write, announce, offset)
-        reply = self._session.request(path, download.request)
+        download = Download(path, self._options, write, begin, offset)
+        reply = self._read(path, download.request)
         if download.offset and not download.started and reply.status in (206, 416):
-            download = Download(path, self._options, write, announce, 0)
-            reply = self._session.request(path, download.request, further=True)
+            download = Download(path, self._options, write, begin, 0)
+            reply = self._read(path, download.request, further=True)
         if not download.started:
             raise refusal("read", path, reply)
         version = download.finish(reply, expected_size)
-        if download.received >= _SECOND_LOOK and (version.etag or version.time):
-            after = self._session.request(path, HEAD, further=True)
-            if after.status == 200 and not same_version(version, describe(path, after, self._options)):
-                raise changed(path)
-        return self._as_listed(version)
+        # Where hanging up ends the body, a cut looks like the end, and only another witness can tell.
+        may_be_cut = not reply.framed and version.size not in (None, expected_size)
+        fresh = version.age is None or version.age < _FRESH
+        may_have_changed = fresh or download.received >= _LARGE or download.seconds >= _SLOW
+        after = None
+        if may_be_cut or (may_have_changed and (version.etag or version.time)):
+            after = self._look_again(path)
+        if may_be_cut:
+            _check_whole(path, version, after, expected_size)
+        if after and self._has_changed(path, version, after):
+            raise changed(path)
+        return version
 
     def stage(self, upload: Upload) -> Verified:
         path, directory = upload.temporary or upload.path, posixpath.dirname(upload.path)
@@ -95,9 +101,37 @@ class WebTransport(Transport):
     def close(self) -> None:
         self._session.close()
 
-    def _as_listed(self, version: Entry) -> Entry:
-        """A fetched version, with only the facts that can be compared with a listing's."""
-        return version
+    def _read(self, path: str, request: Request, *, further: bool = False) -> Reply:
+        """A GET or HEAD of a file that a listing named."""
+        return self._session.request(path, request, further=further)
+
+    def _look(self, path: str, *, further: bool = False) -> tuple[Reply, Entry | None]:
+        """A file's facts without its bytes, or None if the reply is a refusal."""
+        reply = self._read(path, HEAD if self._head_works else _FIRST_BYTE, further=further)
+        if self._head_works and reply.status in NO_HEAD:
+            reply = self._read(path, _FIRST_BYTE, further=True)
+            self._head_works = not (reply.ok or reply.status == 416)
+        if reply.status == 416:  # it has no first byte
+            return reply, describe(path, reply, self._options)._replace(size=0)
+        return reply, describe(path, reply, self._options) if reply.status in (200, 203, 206) else None
+
+    def _look_again(self, path: str) -> Entry | None:
+        """A script may give HEAD a length of 0 for any file. One that was emptied has another time as well."""
+        _, found = self._look(path, further=True)
+        return found and found._replace(size=found.size or None)
+
+    def _has_changed(self, path: str, read: Entry, after: Entry) -> bool:
+        """A time or an ETag that is new in every answer shows nothing."""
+        if _differ(read.size, after.size):
+            return True
+        if not (read.etag and after.etag):
+            return _differ(read.time, after.time) and not read.age == after.age == 0
+        if read.etag == after.etag:
+            return False
+        if _differ(read.time, after.time) or (read.age is not None and 0 <= read.age <= 1):
+            return True  # within its own second, only the ETag can show a write
+        again = self._look_again(path)
+        return again is None or again.etag == after.etag or _differ(after.size, again.size)
 
     def _delete(self, path: str, *, further: bool = False) -> None:
         # Apache and nginx refuse to delete a directory to a depth of 0.
@@ -142,3 +176,15 @@ class WebTransport(Transport):
 def directory_path(directory: str) -> str:
     """With the final slash, which saves a redirect."""
     return "/" if directory in ("", ".") else directory.rstrip("/") + "/"
+
+
+def _differ(one: float | None, other: float | None) -> bool:
+    return one is not None and other is not None and one != other
+
+
+def _check_whole(path: str, read: Entry, after: Entry | None, listed_size: int | None) -> None:
+    """Of a body that had no length. The listed size may be rounded, so a small shortfall is left to the caller."""
+    whole = Entry(path, after.size) if after and after.size else Entry(path, listed_size, exact_size=False)
+    if (read.size or 0) < (whole.size or 0) and not agrees(whole, read):
+        about = "" if whole.exact_size else "about "
+        raise cant("read", path, f"the server hung up after {read.size} bytes of {about}{whole.size}")

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import posixpath
 import re
+import time
 from collections.abc import Callable
 
 from rules.entries import Entry
@@ -39,14 +40,16 @@ def describe(path: str, reply: Reply, options: WebOptions) -> Entry:
 class Download:
     """One GET. It has not `started` if the server refused, or sent another part than the one asked for."""
 
-    def __init__(self, path: str, options: WebOptions, write: Write, begin: Begin, offset: int) -> None:
-        self._path, self._options, self._write, self._begin = path, options, write, begin
+    def __init__(self, path: str, options: WebOptions, write: Write, begin: Begin | None, offset: int) -> None:
+        self._path, self._options, self._write, self._begin = path, options, write, begin or (lambda *_: None)
         decode = options.content_encoding == "decode"
         self.offset = 0 if decode else offset  # a range would count compressed bytes
         headers = AS_STORED | ({"range": f"bytes={self.offset}-"} if self.offset else {})
         self.request = Request("GET", headers, receive=self._receive, decode=decode)
         self.started = False
         self.received = 0
+        self.seconds = 0.0  # from its first block to its last
+        self._began_at = 0.0
         self._checksum: _Checksum | None = None
 
     def finish(self, reply: Reply, expected_size: int | None) -> Entry:
@@ -60,7 +63,8 @@ class Download:
             raise self._error(f"it doesn't match the {self._checksum.name} checksum that the server gave")
         if not self.received:
             self._begin(version, self.offset)
-        return version._replace(size=size)
+        # What was decoded on the way doesn't have the size that a listing gives.
+        return version if reply.encoding and self.request.decode else version._replace(size=size)
 
     def _receive(self, reply: Reply) -> Callable[[bytes], None] | None:
         if reply.status in (200, 203):
@@ -80,7 +84,9 @@ class Download:
             if not self.offset and self._is_error_page(reply, data):
                 raise self._error("the server sent a web page in its place (allowHtml = yes takes it)")
             self._begin(describe(self._path, reply, self._options), self.offset)
+            self._began_at = time.monotonic()
         self.received += len(data)
+        self.seconds = time.monotonic() - self._began_at
         if self._checksum:
             self._checksum.update(data)
         self._write(data)

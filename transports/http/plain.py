@@ -11,12 +11,10 @@ from rules.web.facts import RowReader, server_clock
 from rules.web.pages import read_index
 from transports.contract import Endpoint, Upload
 from transports.failures import cant
-from transports.http.base import HEAD, NO_HEAD, WebTransport, directory_path
+from transports.http.base import HEAD, WebTransport, directory_path
 from transports.http.connection import Request
-from transports.http.download import AS_STORED, describe
 from transports.http.replies import listing, listing_refusal
 
-_FIRST_BYTE = Request("GET", AS_STORED | {"range": "bytes=0-0"})
 _PAGE_END = re.compile(rb"(?:</(?:html|body|table|pre|ul)>|\]\s*\Z)", re.IGNORECASE)
 
 
@@ -24,7 +22,6 @@ class HttpTransport(WebTransport):
     def __init__(self, endpoint: Endpoint) -> None:
         self._http = endpoint.properties.http
         self._zone = endpoint.properties.acquisition.server_time_zone
-        self._head_works = True
         super().__init__(endpoint, self._http)
 
     def check(self, directory: str) -> None:
@@ -37,26 +34,17 @@ class HttpTransport(WebTransport):
         """With `dodir = no`, the path is a file's, and it is the one entry."""
         with listing(directory):
             if not self._http.read_index:
-                yield self._look(directory)
+                yield self._describe(directory)
                 return
             for entry in self._read_index(directory):
                 if self._http.use_head and entry.kind is Kind.FILE and entry.time is None:
                     with suppress(FileError):  # fetching it will say why
-                        entry = self._look(directory_path(directory) + entry.name, further=True)
+                        entry = self._describe(directory_path(directory) + entry.name, further=True)
                 yield entry
 
     def publish(self, upload: Upload, upcoming: Upload | None = None) -> None:
         if upload.temporary is not None:
             raise cant("rename the upload to", upload.path, "plain HTTP can't rename, but WebDAV can")
-
-    def _as_listed(self, version: Entry) -> Entry:
-        """An index's clock may be in another zone than we were told, so the true time can't be compared with it.
-
-        It serves as the ETag where there is none, since a resumed download needs some proof of the version.
-        """
-        if not self._http.read_index:
-            return version
-        return version._replace(time=None, etag=version.etag or (f"at {version.time:.0f}" if version.time else None))
 
     def _read_index(self, directory: str) -> Iterator[Entry]:
         page = bytearray()
@@ -69,13 +57,8 @@ class HttpTransport(WebTransport):
         rows, clock = RowReader(self._zone, self._http.date_order), server_clock(reply.headers)
         return (entry.aged(clock) for entry in read_index(page, reply.url, rows, self._http.select))
 
-    def _look(self, path: str, *, further: bool = False) -> Entry:
-        reply = self._session.request(path, HEAD if self._head_works else _FIRST_BYTE, further=further)
-        if self._head_works and reply.status in NO_HEAD:
-            reply = self._session.request(path, _FIRST_BYTE, further=True)
-            self._head_works = not (reply.ok or reply.status == 416)
-        if reply.status == 416:  # it has no first byte
-            return describe(path, reply, self._http)._replace(size=0)
-        if reply.status not in (200, 203, 206):
+    def _describe(self, path: str, *, further: bool = False) -> Entry:
+        reply, found = self._look(path, further=further)
+        if found is None:
             raise listing_refusal(reply)
-        return describe(path, reply, self._http)
+        return found
