@@ -52,7 +52,7 @@ class _Path:
 
 class _Choice(NamedTuple):
     line: int
-    conditions: list[Condition]
+    condition: Condition
     path: _Path
 
 
@@ -65,12 +65,14 @@ class Template(Written):
         self._script = Script(span, TRANSFER) if is_script(span) else None
         self._choices: list[_Choice] = []
         self._default: _Path | None = None
+        self.notices: list[str] = []
         for line in [] if self._script else span.lines() or [span[:0]]:
-            conditions, path = parse_conditions(line, TRANSFER)
+            condition, path, notices = parse_conditions(line, TRANSFER, comma="||")
+            self.notices += [f"line {line.line}: {notice}" for notice in notices]
             if path.text.startswith("$("):
                 raise path.error("a script must be the whole Directory")
-            if conditions:
-                self._choices.append(_Choice(line.line, conditions, _Path(path)))
+            if condition:
+                self._choices.append(_Choice(line.line, condition, _Path(path)))
             elif self._default:
                 raise line.error("only one line can be without a (condition); start a comment with #")
             else:
@@ -99,8 +101,8 @@ class Template(Written):
         return self._default.resolve(facts)
 
     def _winners(self, facts: TransferFacts) -> list[_Choice]:
-        """The lines with the most true conditions, if any has one."""
-        scores = [sum([holds(facts) for holds in choice.conditions]) for choice in self._choices]
+        """The lines with the most true comparisons, if any holds."""
+        scores = [choice.condition.score(facts) for choice in self._choices]
         best = max(1, *scores)
         return [choice for choice, score in zip(self._choices, scores, strict=True) if score == best]
 

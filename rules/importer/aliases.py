@@ -74,7 +74,8 @@ def _condition(test: str) -> str | None:
     if operator not in _AS_REGEX:
         return None
     if operator == "==" and operand.startswith("{"):
-        return f"(== {operand})" if operand.endswith("}") else None
+        is_several = re.search(r"\}\s*(?:&&|\|\||[,;]).*[=!]=\s*\{", operand)  # OpenECPDS saw one regex, a bad one
+        return f"(== {operand})" if operand.endswith("}") and not is_several else None
     if re.fullmatch(r"[\w./-]+", operand):
         return f"({operator} {operand})"
     return f"({_AS_REGEX[operator] % re.escape(operand)})"

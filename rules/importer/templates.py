@@ -11,7 +11,7 @@ from rules.templates import is_directory
 
 _DIFFERENCES = {
     r"\$metadata\[": "a file that lacks a $metadata[key] fails, where OpenECPDS left the token out of its path",
-    r"\$date": "OpenECPDS left $date as it was, and here it is the date of delivery",
+    r"\$date": "OpenECPDS left $date as it was, and here it is the date of the product, or of its scheduled time",
     r"\$dataFile\[checksum\]": "$dataFile[checksum] is a SHA-256 here, not an Adler-32",
     r"\$data(File|Transfer)\[id\]": "ids start afresh, so a name may be one that was delivered before",
     r"\$(moverName|transferServer|transferGroup)": "Movers and their groups have other names here",
@@ -45,6 +45,8 @@ def template(text: str, notes: Notes) -> str:
 
 def _choice(line: str, where: str, notes: Notes) -> str:
     block, path = Span.of(line).bracketed()
+    if any(block.find(joiner) is not None for joiner in ("&&", "||")):
+        notes.add("fix", where, "&& and || join conditions here, but OpenECPDS compared them as text")
     written = [piece.text for piece in block.split(",;")]
     conditions = []
     for condition in written:

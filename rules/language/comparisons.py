@@ -39,10 +39,13 @@ class Comparisons(Written):
         super().__init__(span)
         self._bounds: list[tuple[Callable[[float, float], bool], float]] = []
         self._expressions: list[Script] = []
+        self.notices: tuple[str, ...] = ()
         if "$" in span.text:
             in_numbers = _NUMBER_WITH_UNIT.sub(self._without_unit, span.text)
             self._expressions.append(Script(span.rewritten(in_numbers), self.vocabulary))
             return
+        if re.search(r"\d,\d", span.text):
+            self.notices = ("a comma separates two tests; write a number as 1000 or 1.5",)
         for test in span.split(",;") or [span]:
             found = _OPERATOR.match(test.text)
             assert found  # all of it is optional

@@ -12,6 +12,8 @@ from rules.language.tokens import Phrase, Token, Vocabulary
 MATCH_TIME = 0.25  # seconds of processor time for one name
 _MOST_REPEATS = 100_000  # the engine unrolls counted repeats when it compiles, which no time-out covers
 
+_IN_BRACES = "this regex matches only names that are themselves in braces; write it without the { }"
+
 _QUOTED = re.compile(r"\\Q(.*?)(?:\\E|\Z)|\\.", re.DOTALL)
 _COUNT = re.compile(r"([)}]?)(?<!\\)\{([0-9]+)")
 
@@ -51,6 +53,8 @@ class Pattern(Phrase):
     def __init__(self, span: Span, vocabulary: Vocabulary) -> None:
         super().__init__(span, vocabulary, code=True)
         span.read(lambda _: _compile(self.fill(lambda token: "0")))
+        in_braces = self.text.startswith("{") and self.text.endswith("}")
+        self.notices = (_IN_BRACES,) if in_braces else ()
 
     def regex(self, facts: Any) -> Regex:
         def literally(token: Token) -> str:

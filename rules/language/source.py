@@ -14,7 +14,7 @@ T = TypeVar("T")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # What can open inside each bracket. `[(]` and `{a(}` are whole: a regex is not ours to balance.
 _OPENERS = {"": "([{", ")": "([{", "]": "[", "}": "[{"}
-_ESCAPE_OR_QUOTED = re.compile(r"""\\.|(?<==)\s*(?:"[^"]*"|'[^']*')""")
+_ESCAPE_OR_QUOTED = re.compile(r"""\\.|(?:(?<==)|(?<==\.))\s*(?:"[^"]*"|'[^']*')""")
 _SETTING = re.compile(r"([\w.]+)\s*(?:=(?!=)|(?=[<>]|[!=]=))")
 
 
@@ -66,8 +66,11 @@ class Span:
 
     def find(self, wanted: str) -> int | None:
         """Where `wanted` first stands outside brackets and quoted values."""
+        return next(self.find_all(wanted), None)
+
+    def find_all(self, wanted: str) -> Iterator[int]:
         text = self.text
-        return next((index for index in self._unnested() if text.startswith(wanted, index)), None)
+        return (index for index in self._unnested() if text.startswith(wanted, index))
 
     def split(self, separators: str) -> list["Span"]:
         """The trimmed, non-empty pieces between separators that stand outside brackets and quoted values."""
@@ -154,6 +157,13 @@ def parse_settings(span: Span) -> list[Setting]:
             raise piece.error("expected name=value; put quotes around a value that holds , or ;")
         settings.append(Setting(piece[: found.end(1)], piece[found.end() :].unquote()))
     return settings
+
+
+def comment_notices(line: Span) -> list[str]:
+    """For a line of a Directory or a rule that seems to end with a comment."""
+    if not re.search(r"\s#\s", line.text):
+        return []
+    return ["the # and what follows are part of the line; a comment needs a line of its own"]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from rules.language.patterns import Pattern
-from rules.language.source import Span, parse_settings
+from rules.language.source import Span, comment_notices, parse_settings
 from rules.language.tokens import Phrase
 from rules.properties.acquisition import WHOLE_HOST_ONLY, AcquisitionOptions
 from rules.properties.registry import Assignment, configure
@@ -47,6 +47,7 @@ def parse_line(line: Span, host: AcquisitionOptions) -> WrittenLine:
             raise path[star:].error("only the last part of a path can hold *; list recursively, with a {regex}")
         cut = outline.rfind("/") + 1
         path, wildcard = path[:cut], Phrase(path[cut:], LISTING)
+    notices += tuple(comment_notices(line))
     return WrittenLine(line.text, options, notices, Phrase(path, LISTING), wildcard, pattern)
 
 

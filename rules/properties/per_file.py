@@ -1,5 +1,6 @@
 """Options that depend on a file's name, in lines of `(condition) key=value,...`: alias rules and `force`."""
 
+from operator import attrgetter
 from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
@@ -28,14 +29,15 @@ class TimingOptions(Options):
     """Added to the scheduled time."""
 
     asap: Flag | None = None
-    """Drop the delays that a file comes with. A time given by `--at` stands."""
+    """Drop the delays that a file comes with. A time given by `--at` stands, and so does the delay that a
+    Destination has imposed before an alias."""
 
     lifetime: Duration | None = Field(default=None, gt=0)
     """A file that is still undelivered this long after its scheduled time expires."""
 
 
 class QueueOptions(TimingOptions):
-    """What a Destination imposes on each file that is submitted to it or acquired for it."""
+    """What a Destination imposes on each file. Only what holds one back applies to those that come by an alias."""
 
     ignored: ClassVar[dict[str, str]] = {
         "version dateformat": "each change to a file is a new version",
@@ -87,7 +89,7 @@ F = TypeVar("F", bound=NameFilter)
 
 
 class _Lines(Written, Generic[F]):
-    """The first line whose conditions all hold is chosen. Lines with none are together the default."""
+    """The first line whose condition holds is chosen. Lines with none are together the default."""
 
     model: type[F]
     vocabulary: ClassVar[Vocabulary]
@@ -95,25 +97,27 @@ class _Lines(Written, Generic[F]):
     def __init__(self, span: Span) -> None:
         super().__init__(span)
         refuse_secrets(span)
-        self._lines: list[tuple[list[Condition], F]] = []
+        self._lines: list[tuple[Condition | None, F]] = []
         default: list[Setting] = []
+        self.notices: list[str] = []
         for line in span.lines():
-            conditions, rest = parse_conditions(line, self.vocabulary, lambda facts: facts.target)
-            if conditions:
-                self._add(conditions, parse_settings(rest))
+            condition, rest, notices = parse_conditions(line, self.vocabulary, comma="&&", subject=attrgetter("target"))
+            self.notices += [f"line {line.line}: {notice}" for notice in notices]
+            if condition:
+                self._add(condition, parse_settings(rest))
             else:
                 default += parse_settings(rest)
         if default or not self._lines:
-            self._add([], default)
-        self.notices = tuple(notice for _, options in self._lines for notice in options.notices)
+            self._add(None, default)
+        self.notices += [notice for _, options in self._lines for notice in options.notices]
 
-    def _add(self, conditions: list[Condition], settings: list[Setting]) -> None:
-        self._lines.append((conditions, configure(self.model, map(Assignment.of, settings))))
+    def _add(self, condition: Condition | None, settings: list[Setting]) -> None:
+        self._lines.append((condition, configure(self.model, map(Assignment.of, settings))))
 
     def choose(self, facts: FileFacts) -> F | None:
         """The options for a file, or None if the rule leaves it out."""
-        for conditions, options in self._lines:
-            if all(holds(facts) for holds in conditions):
+        for condition, options in self._lines:
+            if condition is None or condition.holds(facts):
                 return options if admits(options.pattern, options.ignore, facts.target) else None
         return None
 

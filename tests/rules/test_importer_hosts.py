@@ -231,3 +231,9 @@ def test_nothing_is_deleted_and_what_was_to_be_deleted_is_not_fetched(directory,
         (path, False, "queue") for path in paths
     ]
     assert "delet" in result.notes
+
+
+def test_a_selector_that_openecpds_read_without_and_or_or_disables_the_host():
+    result = imported(dir="($dataTransfer[name] .= a || $dataTransfer[name] .= b) /ab/")
+    assert not result.spec.enabled
+    assert "compared them as text" in result.notes

@@ -197,7 +197,7 @@ def test_a_script_gives_a_name_or_a_directory():
         ("($host[name]==a /o/", 1, "never closed"),
         ("($host[name]=a) /o/", 2, "a condition needs"),
         ("(==a) /o/", 2, "nothing stands before"),
-        ("($host[name]==a && $host[login]==b) /o/", 17, "with a comma"),
+        ("($host[name]==a && $host[login]==b ||) /o/", 38, "on each side"),
         ("($host[name].={a}) /o/", 15, "goes with == or !="),
         ("($host[name]=={(a}) /o/", 16, "bad regex"),
     ],
