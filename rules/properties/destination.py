@@ -43,6 +43,10 @@ class SchedulerOptions(QueueOptions):
     force: Annotated[ForceRule, parsed(ForceRule)] | None = None
     """Lines of `(condition) options` that override these for some files; see below."""
 
+    bind_aliases: Flag = Field(default=True, alias="bindAliases")
+    """With `no`, as in OpenECPDS, `delay`, `standby` and `force` don't hold back files that come by an alias,
+    and the `asap` of this Destination's own aliases drops its `delay`."""
+
     requeue_on: Annotated[Script, parsed(Script, TWO_VERSIONS)] | None = Field(default=None, alias="requeueon")
     """True if version 2 of a target should go rather than version 1, as in `$size2 > $size1`. A new
     version that loses, or draws with one already sent, is kept in HOLD."""
