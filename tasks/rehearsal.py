@@ -82,8 +82,9 @@ def preview(feed: Feed, request: Request, size: int) -> Iterator[dict[str, Any]]
     for name, sender, its in [Route(feed.name, "", terms), *routing.routes]:
         receiver = network.feeds[name]
         record = {"destination": name, "via": sender or None, "target": its.target, "priority": its.priority}
-        record |= {"scheduled": format_time(its.scheduled), "host": None, "path": None, "error": None}
         metadata = {**receiver.spec.metadata, **its.metadata}
+        record |= {"scheduled": format_time(its.scheduled), "standby": its.standby}
+        record |= {"host": None, "path": None, "error": None}
         if not receiver.disseminates:
             yield record | {"error": NO_HOST}
         for host in (host for host in receiver.hosts.values() if host.pool is Pool.DISSEMINATION):
@@ -103,5 +104,5 @@ def preview(feed: Feed, request: Request, size: int) -> Iterator[dict[str, Any]]
                 yield record | {"host": host.name, "path": host.spec.address.locate(host.spec.name_for(facts).name)}
             except FileError as error:
                 yield record | {"host": host.name, "error": str(error)}
-    blank = dict.fromkeys(["via", "target", "priority", "scheduled", "host", "path"])
+    blank = dict.fromkeys(["via", "target", "priority", "scheduled", "standby", "host", "path"])
     yield from (blank | {"destination": name, "error": problem} for name, problem in routing.problems.items())
