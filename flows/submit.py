@@ -37,7 +37,8 @@ def submit(
     force: Annotated[bool, Field(title="Force", description="Deliver even bytes that were already sent.")] = False,
 ) -> State[Any]:
     """Queues a file or a directory tree that is on the Mover."""
-    request = make_request(priority=priority, at=at, delay=delay, lifetime=lifetime, metadata=metadata, standby=standby)
+    times = {"at": at or None, "delay": delay or None, "lifetime": lifetime or None}  # the form sends blanks
+    request = make_request(priority=priority, metadata=metadata, standby=standby, **times)
     with owning("submit"):
         submission.confine([path])  # before it is walked, so that nothing is learnt of other directories
         sources = submission.find_sources([Path(path)], target or None)

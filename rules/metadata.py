@@ -30,7 +30,11 @@ def _pairs(span: Span, outline: str) -> Iterator[tuple[str, Span]]:
 
 def parse_metadata(text: str) -> dict[str, str]:
     span = Span.of(text)
-    return {key: value.text for key, value in _pairs(span, span.text)}
+    pairs: dict[str, tuple[str, str]] = {}
+    for key, value in _pairs(span, span.text):
+        if pairs.setdefault(key.lower(), (key, value.text))[1] != value.text:
+            raise value.error(f"{key} is given two values")
+    return dict(pairs.values())
 
 
 class MetadataTemplate(Written):
