@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from models.feeds import Feed, load_feeds
 from models.tables import destinations
-from rules.aliases import Graph, Routing, route
+from rules.aliases import Graph, Routing, Schedulers, route
 from rules.errors import InputError
 from rules.scheduling import Terms
 
@@ -27,8 +27,12 @@ class Network:
     def _graph(self) -> Graph:
         return {name: feed.spec.alias_rules for name, feed in self.feeds.items()}
 
+    @cached_property
+    def _schedulers(self) -> Schedulers:
+        return {name: feed.spec.options.scheduler for name, feed in self.feeds.items()}
+
     def route(self, terms: Terms) -> Routing:
-        return route(self._graph, self.origin.name, terms, time.time())
+        return route(self._graph, self.origin.name, terms, time.time(), self._schedulers)
 
 
 def load_network(db: Connection, origin_id: int, known: Network | None = None) -> Network:

@@ -9,12 +9,14 @@ from rules.facts import FileFacts
 from rules.language.source import Span, suggestion
 from rules.names import rewritten_target
 from rules.properties import DestinationProperties
+from rules.properties.destination import SchedulerOptions
 from rules.properties.per_file import AliasOptions, AliasRule
-from rules.scheduling import Terms
+from rules.scheduling import Terms, hold_on
 
 __all__ = ["AliasRule", "Graph", "Route", "Routing", "alias_rules", "parse_alias_rule", "route"]
 
 Graph = Mapping[str, Mapping[str, AliasRule]]  # sender, then receiver
+Schedulers = Mapping[str, SchedulerOptions]  # by Destination
 
 _FOR_EVERY_ALIAS = "pattern"
 
@@ -54,16 +56,20 @@ def alias_rules(aliases: Mapping[str, str], properties: DestinationProperties) -
     return rules
 
 
-def route(graph: Graph, origin: str, terms: Terms, now: float) -> Routing:
+def route(graph: Graph, origin: str, terms: Terms, now: float, schedulers: Schedulers) -> Routing:
     """Every other Destination that gets a file, once each, by the shortest chain whose rules let it through.
 
-    So a direct alias keeps its own rule, whatever longer chains lead to the same receiver.
+    So a direct alias keeps its own rule, whatever longer chains lead to the same receiver. `terms` are those
+    at the origin, whose own hold is in them already.
     """
     routes: dict[str, Route] = {}
     problems: dict[str, str] = {}
-    senders = deque([(origin, terms)])
+    if not graph.get(origin):
+        return Routing([], problems)
+    # Each sender comes with the part of its delay that Destinations have imposed.
+    senders = deque([(origin, terms, _imposed(schedulers.get(origin), FileFacts(now, origin, terms.target), terms))])
     while senders:
-        sender, sent = senders.popleft()
+        sender, sent, imposed = senders.popleft()
         # By name, so that the outcome doesn't depend on the order in which the graph was loaded.
         for receiver, rule in sorted(graph.get(sender, {}).items()):
             if receiver == origin or receiver in routes:
@@ -72,21 +78,31 @@ def route(graph: Graph, origin: str, terms: Terms, now: float) -> Routing:
             try:
                 if not (options := rule.choose(facts)):
                     continue
-                received = _received(sent, options, facts)
+                offered = _offered(sent, options, facts, imposed)
+                hold = hold_on(schedulers.get(receiver), FileFacts(now, receiver, offered.target))
             except FileError as error:
                 problems[receiver] = f"the alias from {sender} failed: {error}"
                 continue
+            received = offered._replace(delay=offered.delay + hold.delay, standby=offered.standby or hold.standby)
             problems.pop(receiver, None)
             routes[receiver] = Route(receiver, sender, received)
             if options.recursive:
-                senders.append((receiver, received))
+                senders.append((receiver, received, imposed + hold.delay))
     return Routing(list(routes.values()), problems)
 
 
-def _received(terms: Terms, options: AliasOptions, facts: FileFacts) -> Terms:
+def _imposed(scheduler: SchedulerOptions | None, facts: FileFacts, terms: Terms) -> float:
+    """The origin's own part of the delay. A retrieval's terms date from its discovery, and may have less."""
+    try:
+        return min(hold_on(scheduler, facts).delay, terms.delay)
+    except FileError:  # it can't be told, so none is dropped
+        return terms.delay
+
+
+def _offered(terms: Terms, options: AliasOptions, facts: FileFacts, imposed: float) -> Terms:
     if options.target:
         rendered = options.target.render(facts._replace(date=options.date_rule()))
         terms = terms._replace(target=rewritten_target(rendered, terms.target))
     if options.priority is not None:
         terms = terms._replace(priority=options.priority)
-    return terms.timed_by(options)
+    return terms.timed_by(options, imposed)

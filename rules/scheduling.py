@@ -39,7 +39,10 @@ def make_request(
     metadata: str | None = None,
     standby: bool = False,
 ) -> Request:
-    """A submission's options as an operator types them. The target is left to be filled in for each file."""
+    """A submission's options as an operator types them. The target is left to be filled in for each file.
+
+    An empty time or duration is refused: it is what a shell makes of a variable that isn't set.
+    """
     try:
         labels = parse_metadata(metadata or "")
     except ParseError as error:
@@ -47,9 +50,9 @@ def make_request(
     return Request(
         "",
         priority,
-        parse_time(at) if at else None,
-        parse_period(delay) if delay else None,
-        parse_period(lifetime) if lifetime else None,
+        None if at is None else parse_time(at),
+        None if delay is None else parse_period(delay),
+        None if lifetime is None else parse_period(lifetime),
         standby or None,
         labels,
     )
@@ -75,10 +78,10 @@ class Terms(NamedTuple):
     def expires(self) -> float | None:
         return None if self.lifetime is None else self.scheduled + self.lifetime
 
-    def timed_by(self, options: TimingOptions) -> "Terms":
-        """`asap` drops the delays so far, but not one that is written beside it."""
+    def timed_by(self, options: TimingOptions, imposed: float = 0.0) -> "Terms":
+        """`asap` drops the delays so far, but not the part that is `imposed`, nor one that is written beside it."""
         return self._replace(
-            delay=(0.0 if options.asap else self.delay) + (options.delay or 0.0),
+            delay=(imposed if options.asap else self.delay) + (options.delay or 0.0),
             lifetime=options.lifetime or self.lifetime,
             asap=self.asap if options.asap is None else options.asap,
         )
@@ -119,6 +122,21 @@ def queue_terms(request: Request, destination: str, properties: DestinationPrope
     if product_step(terms.metadata) is None:
         raise InputError("the step in the metadata must be a whole number")
     return terms.timed_by(scheduler)
+
+
+class Hold(NamedTuple):
+    """How a Destination holds a file back, however it came. No alias lifts it."""
+
+    delay: float = 0.0
+    standby: bool = False
+
+
+def hold_on(scheduler: SchedulerOptions | None, facts: FileFacts) -> Hold:
+    """Raises `FileError` if `scheduler.force` fails for the file."""
+    if scheduler is None or not scheduler.bind_aliases:
+        return Hold()
+    scheduler = _forced(scheduler, facts)
+    return Hold(scheduler.delay or 0.0, scheduler.standby == "yes")
 
 
 def check_priority(priority: int) -> int:

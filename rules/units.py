@@ -4,6 +4,7 @@ Inside Tradewind a duration is in seconds, a size in bytes, and a time in second
 """
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
@@ -31,6 +32,8 @@ _SECONDS = {
 _NUMBER = r"[0-9]{1,19}(?:\.[0-9]{1,9})?"
 _DURATION_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
 _SIZE = re.compile(rf"(-?{_NUMBER})\s*(?:([kmgtpe])i?)?(?:b|bytes?)?")
+# Python takes a zone straight after a date for the time of day, and any fraction for one of a second.
+_MISREAD_TIME = re.compile(r"\d{4}-?\d\d-?\d\d(?:[-+\d]|.\d\d(?::?\d\d)?[.,])")
 
 
 def parse_duration(value: object) -> float:
@@ -93,11 +96,12 @@ def format_size(size: float) -> str:
 
 def parse_time(text: str) -> float:
     """Read an ISO 8601 time, which is UTC unless it carries a zone."""
-    try:
-        time = datetime.fromisoformat(text.strip().upper().removesuffix("UTC").rstrip())
-    except ValueError:
-        raise InputError(f"{text!r} is not a time such as 2027-01-31T06:00 or 2027-01-31T07:00+01:00") from None
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    written = text.strip().upper().removesuffix("UTC").rstrip()
+    if not _MISREAD_TIME.match(written):
+        with suppress(ValueError):
+            time = datetime.fromisoformat(written)
+            return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    raise InputError(f"{text!r} is not a time such as 2027-01-31T06:00 or 2027-01-31T07:00+01:00")
 
 
 def format_time(time: float) -> str:

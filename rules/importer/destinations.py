@@ -14,7 +14,7 @@ from rules.importer.hosts import NEEDS_A_BLOCK, note_absent
 from rules.importer.properties import honoured, read_properties
 from rules.importer.report import Notes
 from rules.importer.values import duration, number
-from rules.properties import DestinationProperties
+from rules.properties import DestinationProperties, parse_properties
 
 _TYPES = {0: "Acquisition", 1: "Dissemination", 2: "Time Critical"}
 _SCHEDULING = (
@@ -35,6 +35,8 @@ def translate_destination(
     receivers: Mapping[str, str],
     groups: Mapping[str, GroupSpec],
     notes: Notes,
+    *,
+    is_receiver: bool,
 ) -> DestinationSpec:
     """`hosts` have their priorities. `receivers` maps each alias's name in the backup to its name here."""
     written = read_properties(destination.data, notes)
@@ -47,10 +49,15 @@ def translate_destination(
     if "scheduler.force" in written:
         written["scheduler.force"] = force_rule(written["scheduler.force"], notes)
     defaults = {} if "scheduler.lifetime" in written else {"incoming.lifetime": "2d"}
+    properties = honoured(DestinationProperties, written, defaults, notes)
+    if _holds_files(properties) and (is_receiver or any("asap=yes" in rule for rule in aliases.values())):
+        properties["scheduler.bindAliases"] = "no"
+        effect = "as in OpenECPDS, aliases can bypass its delay and standby; remove it to hold their files too"
+        notes.add("check", "scheduler.bindAliases = no", effect)
     links = {
         "hosts": {name: number(priority) for name, (priority, _) in hosts.items()},
         "aliases": aliases,
-        "properties": honoured(DestinationProperties, written, defaults, notes),
+        "properties": properties,
     }
     fields = _labels(destination, notes) | _scheduling(destination, [spec for _, spec in hosts.values()], notes)
     fields |= group_fields(destination, groups, notes)
@@ -58,6 +65,11 @@ def translate_destination(
     spec.validate_fully()
     _note_the_rest(destination, notes)
     return spec
+
+
+def _holds_files(properties: dict[str, str]) -> bool:
+    scheduler = parse_properties(DestinationProperties, properties).scheduler
+    return bool(scheduler.delay or scheduler.standby == "yes" or scheduler.force)
 
 
 def _labels(destination: Destination, notes: Notes) -> dict[str, Any]:

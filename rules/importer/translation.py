@@ -74,7 +74,9 @@ def translate(
         links = {other: names[other] for other in receivers[original] if other in names and other != original}
         group = existing.groups.get(group_of(destination, existing.groups), GroupSpec())
         associated = hosts.of(feed, name, group, notes)
-        specs[name] = spec = translate_destination(destination, associated, links, existing.groups, notes)
+        specs[name] = spec = translate_destination(
+            destination, associated, links, existing.groups, notes, is_receiver=bool(senders[original])
+        )
         entries.append(Entry("Destination", original, name, "imported" if spec.enabled else "disabled", notes.listed()))
     catalogue = Catalogue.model_construct(hosts=hosts.specs, destinations=specs)
     return Translation(catalogue, hosts.blocks, entries + hosts.entries)

@@ -10,12 +10,13 @@ NOW = parse_time("2027-03-01T12:00")
 TERMS = Terms("in/f.dat", 50, NOW + DAY, HOUR, None, False, {"stream": "oper"})
 
 
-def routing(links, target=TERMS.target):
+def routing(links, target=TERMS.target, **properties):
     """`links` maps "AB" to the rule of the alias from A to B. The file starts at A."""
     graph = {}
     for (sender, receiver), rule in links.items():
         graph.setdefault(sender, {})[receiver] = parse_alias_rule(rule)
-    return route(graph, "A", TERMS._replace(target=target), NOW)
+    schedulers = {name: parse_properties(DestinationProperties, its).scheduler for name, its in properties.items()}
+    return route(graph, "A", TERMS._replace(target=target), NOW, schedulers)
 
 
 def received(links, *target):
@@ -88,6 +89,24 @@ def test_overrides_add_their_delay_once(key):
 def test_asap_never_advances_the_embargo():
     assert received({"AB": "asap=yes"})["B"].scheduled == NOW + DAY
     assert received({"AB": "asap=yes,delay=15m"})["B"].scheduled == NOW + DAY + 900
+
+
+@pytest.mark.parametrize(
+    ("properties", "minutes"),
+    [
+        ({"A": {"scheduler.delay": "10m"}}, 10),  # of the hour that the file comes with
+        ({"A": {"scheduler.delay": "10m"}, "B": {"scheduler.delay": "5m", "scheduler.asap": "yes"}}, 15),
+        ({"B": {"scheduler.delay": "5m", "scheduler.force": "(.= in/) asap=yes"}}, 0),
+        ({"B": {"incoming.delay": "5m"}}, 0),
+    ],
+)
+def test_asap_drops_all_but_the_delays_that_destinations_impose(properties, minutes):
+    assert routing({"AB": "", "BC": "asap=yes"}, **properties).routes[-1].terms.delay == minutes * 60
+
+
+def test_a_file_whose_hold_cannot_be_worked_out_does_not_pass():
+    routes, problems = routing({"AB": "", "BC": ""}, B={"scheduler.force": "($name[0..99] == x) standby=yes"})
+    assert (routes, list(problems)) == ([], ["B"])
 
 
 def test_a_target_can_hold_a_date_from_the_name():

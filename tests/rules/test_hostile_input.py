@@ -137,7 +137,7 @@ def use_template(text):
 
 
 def use_alias(text):
-    route({"A": {"B": parse_alias_rule(text)}}, "A", Terms("f", 0, 0.0, 0.0, None, False, {}), 0.0)
+    route({"A": {"B": parse_alias_rule(text)}}, "A", Terms("f", 0, 0.0, 0.0, None, False, {}), 0.0, {})
 
 
 def use_properties(text):

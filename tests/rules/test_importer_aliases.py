@@ -4,7 +4,7 @@ import pytest
 
 from rules.aliases import route
 from rules.importer import read_backup, translate
-from rules.scheduling import Request, Terms, queue_terms
+from rules.scheduling import Request, queue_terms
 from tests.backups import SAMPLE, backup, destination
 
 HOUR = 3600
@@ -13,7 +13,8 @@ HOUR = 3600
 def routes(content, origin, target):
     specs = translate(read_backup(content)).catalogue.destinations
     graph = {name: spec.alias_rules for name, spec in specs.items()}
-    routing = route(graph, origin, Terms(target, 99, 0.0, 0.0, 48 * HOUR, False, {}), 0.0)
+    terms = queue_terms(Request(target), origin, specs[origin].options, 0.0)
+    routing = route(graph, origin, terms, 0.0, {name: spec.options.scheduler for name, spec in specs.items()})
     assert not routing.problems
     return {each.destination: each.terms for each in routing.routes}
 
@@ -36,6 +37,8 @@ def received(rule, target, key="alias.B"):
         ("(== {f.{1,3}}) priority=1", "f12", 1),
         ("(== {(.*).dat}) ignore=.*", "f.dat", 99),  # the condition ends at the first )
         ("(== {*}) ignore=.*", "f", 99),
+        ("(== {f} || == {g}) priority=1", "f", 99),  # one condition, whatever it holds
+        ("(.= f || .= g) priority=1", "f", 99),
         ("(!= {f}) priority=1", "f", 1),  # no regex after !=
         ("(.= a,b $x) priority=1", "a,b $x.dat", 1),
         ("(=. .dat) pattern=a.*", "b.dat", None),
@@ -73,6 +76,15 @@ def test_a_chain_is_followed_only_from_a_line_that_says_so():
     assert targets("a/f.h5") == {"EC_1": "radar/f.h5", "ARCHIVE": "radar/f.h5"}
     assert targets("a/f.grib") == {"EC_1": "a/f.grib"}
     assert targets("scratch/f.h5") == {}
+
+
+def test_aliases_bypass_the_holds_that_they_bypassed():
+    sender = destination("A", properties={"scheduler.delay": "1h", "alias.B": "asap=yes"})
+    receiver = destination("B", properties={"scheduler.delay": "6h", "scheduler.standby": "yes"})
+    content = backup(sender, receiver, aliases=[("A", "B")])
+    aliased = routes(content, "A", "f")["B"]
+    submitted = queue_terms(Request("f"), "B", translate(read_backup(content)).catalogue.destinations["B"].options, 0.0)
+    assert [(terms.delay, terms.standby) for terms in (aliased, submitted)] == [(0, False), (6 * HOUR, True)]
 
 
 def test_scheduler_force_is_read_in_the_same_way():

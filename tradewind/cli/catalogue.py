@@ -86,7 +86,8 @@ def preview(
         print_json_list(records)
     else:
         columns = ["destination", "via", "host", "priority", "scheduled"]
-        rows = ([*(r[name] for name in columns), r["path"] or f"({r['error']})"] for r in records)
+        shown = (r | {"scheduled": "on standby"} if r["standby"] else r for r in records)
+        rows = ([*(r[name] for name in columns), r["path"] or f"({r['error']})"] for r in shown)
         print_table([*columns, "path"], rows, ["priority"])
 
 
