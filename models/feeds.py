@@ -106,7 +106,13 @@ class Feed:
     def may_start(self, pool: Pool, state: str) -> bool:
         """Whether the Destination, in that state, starts work of that kind. Discovery goes with retrieval."""
         allowed = state == State.ACTIVE or (state == State.HELD and pool is Pool.RETRIEVAL)
-        return allowed and self.spec.enabled
+        return allowed and self.spec.enabled and not self.spec.misread
+
+    def waits_for_settings(self, pool: Pool) -> bool:
+        """Whether a misread property, its own or that of a Host, leaves it unable to do work of that kind."""
+        in_use = self.origins if pool is Pool.RETRIEVAL else self.recipients
+        waiting = any(host.spec.misread for host in self.hosts.values() if host.pool is pool and host.spec.enabled)
+        return bool(self.spec.misread) or (waiting and not in_use)
 
     def opens_at(self) -> float:
         """When `scheduler.activeTimeRange` next lets a delivery start; 0 while it does."""
@@ -115,7 +121,8 @@ class Feed:
         return opening if opening > now else 0.0
 
     def _enabled(self, kind: HostType) -> dict[int, FeedHost]:
-        return {id: host for id, host in self.hosts.items() if host.spec.type is kind and host.spec.enabled}
+        of_kind = (host for host in self.hosts.values() if host.spec.type is kind)
+        return {host.id: host for host in of_kind if host.spec.enabled and not host.spec.misread}
 
 
 def load_feeds(db: Connection, ids: Iterable[int] | None = None) -> list[Feed]:

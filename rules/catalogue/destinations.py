@@ -7,12 +7,13 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rules.aliases import AliasRule, alias_rules
-from rules.catalogue.fields import DEFAULT_GROUP, Name, Number, Spec, WrittenProperties, in_field
+from rules.catalogue.fields import DEFAULT_GROUP, Name, Number, Spec, WrittenProperties, in_field, refuse_misread
 from rules.deadlines import check_cron
 from rules.errors import InputError
 from rules.events import ALARMS, Event, event_named
 from rules.properties import DestinationProperties, parse_properties
 from rules.properties.values import AnyCase
+from rules.properties.written import misread_value
 from rules.units import MINUTE, Duration, Flag, Size, format_duration
 
 
@@ -154,8 +155,18 @@ class DestinationSpec(Spec):
         return self.hosts | ({self.source_host: 0} if self.source_host else {})
 
     @cached_property
+    def misread(self) -> str | None:
+        """How a stored property differs from what was typed. The Destination starts nothing until it is typed again."""
+        return misread_value(DestinationProperties, self.properties)
+
+    @cached_property
     def options(self) -> DestinationProperties:
-        return parse_properties(DestinationProperties, self.properties)
+        options = parse_properties(DestinationProperties, self.properties)
+        if not self.misread:
+            return options
+        # What was lost may be a hold or an alias's filter. Files are kept, and standby also holds them at its aliases.
+        scheduler = options.scheduler.model_copy(update={"standby": "yes", "force": None})
+        return options.model_copy(update={"scheduler": scheduler})
 
     @cached_property
     def alias_rules(self) -> dict[str, AliasRule]:
@@ -163,6 +174,7 @@ class DestinationSpec(Spec):
 
     def validate_fully(self) -> list[str]:
         """As `HostSpec.validate_fully`."""
+        refuse_misread(self.misread)
         with in_field("properties"):
             notices = list(self.options.notices)
         with in_field("aliases"):

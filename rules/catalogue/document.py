@@ -1,10 +1,11 @@
 """A catalogue's YAML as plain values, within limits, and plain values as YAML."""
 
-from functools import cached_property
 from typing import Any
 
 import yaml
 
+from rules.catalogue import pitfalls
+from rules.catalogue.pitfalls import Where
 from rules.errors import InputError
 
 LARGEST_FILE = 16 << 20
@@ -12,10 +13,12 @@ DEEPEST_NESTING = 20
 MOST_VALUES = 300_000
 LONGEST_KEY, LONGEST_TEXT = 1024, 256 << 10  # characters
 
-Where = tuple[str, ...]
-
 _TAB = "indent with spaces, not tabs"
 _QUOTE = "check the indentation, and put 'single quotes' around a value that starts with [ { * or holds a colon"
+_NO_COLON = (
+    "YAML reads {...} as `name: value` pairs, and a name here has no colon and blank after it;"
+    " put 'single quotes' around a value that starts with { or holds a comma"
+)
 # By what libyaml's complaint holds.
 _ADVICE = {
     "another document": "a catalogue is one document; remove this ---",
@@ -35,11 +38,13 @@ class Document:
     def __init__(self, content: bytes) -> None:
         if len(content) > LARGEST_FILE:
             raise InputError(f"a catalogue is at most {LARGEST_FILE >> 20} MiB")
-        self._content = content
+        self._source = pitfalls.Source(content)
+        self.blank: list[Where] = []
+        """The fields that are left out of `values`, because they were given no value."""
         self._lines: dict[Where, int] = {}
         self._values = self._characters = 0  # with aliases written out
         try:
-            _check_size(content)
+            _check_events(content)
             root = yaml.compose(content, yaml.CSafeLoader)
         except yaml.MarkedYAMLError as error:
             advice = next((f"; {text}" for clue, text in _ADVICE.items() if clue in (error.problem or "")), "")
@@ -93,34 +98,24 @@ class Document:
             if key.value in own:
                 raise _error(key.start_mark, f"{'.'.join(here)} is also given on line {self._lines[here]}")
             self._lines[here] = key.start_mark.line + 1
-            if _reads_lines(here) and self._joins_lines(key, value):
-                raise self.error(here, f"YAML would join these lines into one; write `{key.value}: |` above them")
+            if node.flow_style and self._source.lacks_colon(where, key, value):
+                raise self.error(where, _NO_COLON)
+            if problem := self._source.in_value(here, key, value):
+                raise self.error(here, problem)
             own[key.value] = self._read(value, here, depth)
             if value.tag.endswith(":null"):
                 # Levels alternate between fields and names. An empty field has its default,
                 # but a name counts even with nothing after it.
                 own[key.value] = None if len(here) % 2 else {} if len(here) == 2 else ""
+        self.blank += [(*where, name) for name, value in own.items() if value is None]
         return {name: value for name, value in (merged | own).items() if value is not None}
-
-    def _joins_lines(self, key: Any, value: Any) -> bool:
-        """Whether it is several lines under a key with no `|`. A line that a program wrapped starts beside its key."""
-        if value.id != "scalar" or " " not in value.value or value.value.startswith("$("):
-            return False
-        first, last = value.start_mark.line, value.end_mark.line
-        if value.style == ">":
-            return sum(bool(line.strip(b" \r\0")) for line in self._source[first + 1 : last]) > 1
-        return not value.style and key.start_mark.line < first < last
-
-    @cached_property
-    def _source(self) -> list[bytes]:
-        return self._content.split(b"\n")
 
 
 def _error(mark: Any, problem: str) -> InputError:
     return InputError(f"line {mark.line + 1 if mark else 1}: {problem}")
 
 
-def _check_size(content: bytes) -> None:
+def _check_events(content: bytes) -> None:
     """On the flat stream of events, before libyaml builds a tree of any size by recursion."""
     in_mapping: list[bool] = []  # for each collection that is open
     values = 0.0
@@ -128,6 +123,8 @@ def _check_size(content: bytes) -> None:
         if isinstance(event, yaml.CollectionEndEvent):
             in_mapping.pop()
         elif isinstance(event, yaml.NodeEvent):
+            if problem := pitfalls.in_event(event):
+                raise _error(event.start_mark, problem)
             values += 0.5 if in_mapping and in_mapping[-1] else 1  # a key and its value are one
             if values > MOST_VALUES:
                 raise _error(event.start_mark, f"a catalogue holds at most {MOST_VALUES:,} values; apply it in parts")
@@ -135,10 +132,6 @@ def _check_size(content: bytes) -> None:
                 in_mapping.append(isinstance(event, yaml.MappingStartEvent))
                 if len(in_mapping) > DEEPEST_NESTING:
                     raise _error(event.start_mark, f"a catalogue is nested at most {DEEPEST_NESTING} deep")
-
-
-def _reads_lines(where: Where) -> bool:
-    return where[2:] in (("directory",), ("properties",)) or where[2:-1] == ("aliases",)
 
 
 def to_yaml(values: object) -> str:
@@ -149,7 +142,9 @@ class _Dumper(yaml.SafeDumper):
     """Writes a text of several lines as a block."""
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style="|" if "\n" in text else None)
+        has_odd_breaks = any(character in text for character in "\x85\u2028\u2029")  # only an escape keeps these
+        style = '"' if has_odd_breaks else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)

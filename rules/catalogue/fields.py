@@ -29,6 +29,11 @@ def in_field(field: str) -> Iterator[None]:
         raise FieldError(field, error) from None
 
 
+def refuse_misread(misread: str | None) -> None:
+    if misread:
+        raise FieldError("properties", f"{misread}; put 'single quotes' around the value")
+
+
 def check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 _.-]{0,99}(?<! )", name):
         raise InputError("a name is up to 100 letters, digits, blanks and _ . -, and starts with a letter or digit")

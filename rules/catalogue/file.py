@@ -6,12 +6,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from rules.catalogue.destinations import DestinationSpec, Expectation, Notifications
-from rules.catalogue.document import Document, Where, to_yaml
+from rules.catalogue.document import Document, to_yaml
 from rules.catalogue.fields import FieldError, Spec
 from rules.catalogue.groups import GroupSpec, MoverSpec
 from rules.catalogue.hosts import HostSpec
+from rules.catalogue.pitfalls import Where
 from rules.catalogue.specs import Catalogue
+from rules.errors import InputError
 from rules.language.source import suggestion
+from rules.properties import DestinationProperties, HostProperties, parse_properties
 
 MOST_OF_A_KIND = 20_000  # Hosts, Destinations or groups in one file
 
@@ -42,6 +45,8 @@ def read_catalogue(content: bytes) -> tuple[Catalogue, list[str]]:
         where = tuple(str(part) for part in problems[0]["loc"] if part != "[key]")
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         raise document.error(where, _explain(problems[0], where) + more) from None
+    for where in document.blank:
+        _check_blank(document, where)
     notices = []
     for section in ("hosts", "destinations"):
         for name, spec in getattr(catalogue, section).items():
@@ -56,13 +61,38 @@ def write_catalogue(catalogue: Catalogue) -> str:
     return to_yaml(catalogue.written())
 
 
+def _check_blank(document: Document, where: Where) -> None:
+    """A field or key with no value has its default, but it must be one that there is."""
+    if where[2:3] == ("properties",) and where[3:]:
+        written = {".".join(where[3:]): ""}
+        try:
+            if where[0] == "hosts":
+                parse_properties(HostProperties, written)
+            else:
+                parse_properties(DestinationProperties, written)
+        except InputError as error:
+            raise document.error(where, error) from None
+    elif where[-1] not in _spec_at(where).model_fields:
+        raise document.error(where, _unknown_field(where))
+
+
+def _spec_at(where: Where) -> type[Spec]:
+    """The one that has the field at `where`. Levels alternate between fields and names."""
+    return next((_SPECS[part] for part in reversed(where[:-1:2]) if part in _SPECS), Catalogue)
+
+
+def _unknown_field(where: Where) -> str:
+    return "unknown field" + suggestion(where[-1], _spec_at(where).model_fields)
+
+
 def _explain(problem: Mapping[str, Any], where: Where) -> str:
     match problem["type"]:
         case "extra_forbidden" if where[-1].lower() in ("password", "passwd", "private_key"):
             return "no secret goes in a catalogue; save it with `tradewind credentials set`"
         case "extra_forbidden":
-            spec = next((_SPECS[part] for part in where[-2::-1] if part in _SPECS), Catalogue)
-            return "unknown field" + suggestion(where[-1], spec.model_fields)
+            return _unknown_field(where)
+        case "string_type":
+            return "expected text; put 'single quotes' around a value that starts with [ or {"
         case "missing":
             return "this field is required"
         case "dict_type" | "model_type":

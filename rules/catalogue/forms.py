@@ -18,6 +18,7 @@ from rules.catalogue.hosts import HostSpec
 from rules.catalogue.specs import Catalogue
 from rules.docstrings import documented
 from rules.errors import InputError
+from rules.units import parse_flag
 
 Section = Literal["hosts", "destinations"]
 Widget = Literal["flag", "choice", "line", "text", "names", "pairs", "yaml"]
@@ -82,7 +83,7 @@ def _shown(widget: Widget, value: Any) -> Value:
         case "names":
             return ", ".join(value or ())
         case "yaml" if not isinstance(value, str):
-            return tidy(_dump(value)) if value else ""
+            return tidy(_dump(value, readable=True)) if value else ""
     return "" if value is None else tidy(str(value))
 
 
@@ -125,7 +126,7 @@ def read_form(section: Section, name: str, base: Spec | None, changed: Values) -
 
 def _as_yaml(field: FormField, value: Value) -> str:
     if field.widget == "flag":
-        return _dump({field.name: bool(value)})
+        return _dump({field.name: parse_flag(value or "no")})
     if not value:
         return ""
     if not isinstance(value, str):
@@ -150,5 +151,5 @@ def _indented(text: str, depth: int) -> str:
     return textwrap.indent(text, " " * depth)
 
 
-def _dump(value: Mapping[str, Any] | list[Any]) -> str:
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=1000)
+def _dump(value: Mapping[str, Any] | list[Any], *, readable: bool = False) -> str:
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=readable, width=1000)

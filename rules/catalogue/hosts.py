@@ -8,7 +8,16 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from rules.catalogue.addresses import METHODS, Address, parse_url
-from rules.catalogue.fields import FieldError, Name, Number, Spec, WrittenProperties, check_block_name, in_field
+from rules.catalogue.fields import (
+    FieldError,
+    Name,
+    Number,
+    Spec,
+    WrittenProperties,
+    check_block_name,
+    in_field,
+    refuse_misread,
+)
 from rules.errors import InputError
 from rules.facts import HostFacts, TransferFacts
 from rules.listing import Line, Listing, parse_listing
@@ -18,6 +27,7 @@ from rules.properties.http import HttpOptions
 from rules.properties.methods import MethodOptions, ServerOptions
 from rules.properties.per_file import admits
 from rules.properties.values import AnyCase
+from rules.properties.written import misread_value
 from rules.templates import Template, base_path, parse_template
 from rules.units import MINUTE, Duration, Flag
 
@@ -138,6 +148,11 @@ class HostSpec(Spec):
         return self.type is HostType.ACQUISITION and not self.directory.strip() and self._lists_single_files
 
     @cached_property
+    def misread(self) -> str | None:
+        """How a stored property differs from what was typed. Nothing uses the Host until it is typed again."""
+        return misread_value(HostProperties, self.properties)
+
+    @cached_property
     def options(self) -> HostProperties:
         return parse_properties(HostProperties, self.properties)
 
@@ -192,7 +207,8 @@ class HostSpec(Spec):
         return parse_template(self.directory)
 
     def validate_fully(self) -> list[str]:
-        """Parse the fields that are otherwise parsed at first use. Returns what was written to no effect."""
+        """Parse the fields that are otherwise parsed at first use. Returns what may not do what was meant."""
+        refuse_misread(self.misread)
         with in_field("properties"):
             notices = list(self.options.notices)
             _ = self.address
@@ -208,7 +224,7 @@ class HostSpec(Spec):
             if self.type is HostType.ACQUISITION:
                 notices += [f"directory: {notice}" for notice in self.listing.notices]
             elif self.type is HostType.DISSEMINATION:
-                _ = self.template
+                notices += [f"directory: {notice}" for notice in self.template.notices]
             else:
                 base_path(self.directory)
         return notices

@@ -33,22 +33,25 @@ properties: |
 |---|---|
 | Keys | In any letter case. An unknown one is refused. Of a repeated one, the last counts |
 | Quoted values | May span lines and hold quotes. They end at the first `"` that ends a line. Curly quotes are refused |
+| In a mapping | Put 'single quotes' around a value that starts with one of `{ [ ! > & * ~ #`, or holds a backslash |
+| Lists | Only for values whose items have commas between, such as `sftp.cipher` |
+| Comments | A `#` after a blank starts one, unless it is in quotes |
 | Blank values | Leave the default |
 | Yes or no | `yes`, `true`, `on`, `1`; `no`, `false`, `off`, `0` |
 | Durations | `500ms`, `90s`, `5min`, `1h30m`, `2d`, `P2D`. A bare number other than 0 is refused |
 | Sizes | `1500`, `10K`, `1.5MB`, `1KiB`, all in powers of 1024 |
-| Tokens, regexes, expressions | As in [the Directory](directories.md) |
+| Tokens, regexes, expressions | As in [the Directory](directories.md), but a regex has no `{ }` around it |
 | Secrets | Refused, even in a comment. They belong in a credentials block |
 | `END-OF-PROPERTIES` | The separator is accepted; a script after it is refused |
 """
 
 _FORCE = """\
-The first line whose conditions hold is used; a line without any is the default. Conditions are as in
-[alias rules](aliases.md).
+The first line whose condition holds is used; a line without any is the default. Conditions are as in
+[alias rules](aliases.md#rules), with `&&` and `||`.
 
 ```
 scheduler.force = "
-  (.= urgent/) asap=yes; standby=never
+  (.= urgent/ || .= warnings/) asap=yes; standby=never
   (== {.*\\.tmp}) standby=yes
 "
 ```

@@ -90,8 +90,10 @@ def configure(model: type[M], assignments: Iterable[Assignment]) -> M:
             if path in chosen:
                 notices.append(f"{assignment.key} is given more than once; only the last counts")
             chosen[path] = assignment
+        elif reason := why_ignored(model, assignment.key):
+            notices.append(f"{assignment.key} is ignored: {reason}")
         else:
-            notices.append(f"{assignment.key} is ignored: {_why_ignored(model, assignment)}")
+            raise _unknown(model, assignment)
 
     values: dict[str, Any] = {}
     for path, assignment in chosen.items():
@@ -100,8 +102,7 @@ def configure(model: type[M], assignments: Iterable[Assignment]) -> M:
             raise assignment.value_error("it is not UTF-8 text")
         if _CURLY_QUOTED.fullmatch(assignment.value):
             raise assignment.value_error("these are a word processor's quotes; write \" instead")
-        # A blank value is no value, unless it stands in place of a default text.
-        if assignment.value.strip() or not field or isinstance(field.default, str):
+        if assignment.value.strip() or not field:  # a blank value is no value, but a blank alias rule is a rule
             (values.setdefault(path[0], {}) if path[1:] else values)[path[-1]] = assignment.value
     try:
         options = model.model_validate(values)
@@ -126,17 +127,19 @@ def _path(model: type[Options], key: str) -> tuple[str, ...] | None:
     return tuple(known.split(".")) if known.lower() == key.lower() else None
 
 
-def _why_ignored(model: type[Options], assignment: Assignment) -> str:
+def why_ignored(model: type[Options], key: str) -> str | None:
+    names = (key.lower(), key.lower().partition(".")[0] + ".*")
+    return next((reason for known, reason in ignored_keys(model).items() if known.lower() in names), None)
+
+
+def _unknown(model: type[Options], assignment: Assignment) -> InputError:
     key = assignment.key.lower()
-    for known, reason in ignored_keys(model).items():
-        if known.lower() in (key, key.partition(".")[0] + ".*"):
-            return reason
     everything = [*keys(model), *ignored_keys(model)]
     # Someone who leaves the prefix out has the rest right.
     unprefixed = [known for known in everything if known.lower().partition(".")[2] == key]
     hint = f"; did you mean {unprefixed[0]}?" if unprefixed else suggestion(key, everything)
     noun = "property" if any(prefix for prefix, _ in groups(model)) else "option"
-    raise assignment.error(f"unknown {noun} {assignment.key!r}{hint}")
+    return assignment.error(f"unknown {noun} {assignment.key!r}{hint}")
 
 
 def _inner_notices(value: object, key: str = "") -> Iterator[str]:

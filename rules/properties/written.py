@@ -1,4 +1,4 @@
-"""Reads Properties in either form, OpenECPDS's text or a mapping, without knowing any key."""
+"""Reads Properties in either form, OpenECPDS's text or a mapping."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 from rules.errors import ParseError
 from rules.language.secrets import USE_A_BLOCK, names_a_secret, refuse_secrets
 from rules.language.source import Setting, Span
-from rules.properties.registry import Assignment
+from rules.names import printable
+from rules.properties.options import Options
+from rules.properties.registry import Assignment, why_ignored
 
 Properties = str | Mapping[str, object]
 
@@ -25,6 +27,11 @@ _ENTRY = re.compile(
 )
 _COMMENT = re.compile(rf"#[ \t]*{_KEY}[ \t]*=[ \t]*{_QUOTED}|#.*", re.MULTILINE)
 _BLANKS = re.compile(r"\s+")
+# The keys whose values are items with commas between, so that a list says the same.
+_TAKES_A_LIST = re.compile(
+    r"\w+\.(cipher|mac|kex|serverHostKey|compression|trustedOrigins|activeTimeRange|fileage|filesize|metadata)",
+    re.IGNORECASE,
+)
 
 
 def assignments(written: Properties) -> list[Assignment]:
@@ -40,16 +47,40 @@ def assignments(written: Properties) -> list[Assignment]:
     return found
 
 
-def _from_mapping(written: Mapping[str, object], prefix: str = "") -> Iterator[Assignment]:
-    for name, value in written.items():
-        key = f"{prefix}{name}"
+def misread_value(model: type[Options], written: Properties) -> str | None:
+    """Says which key has a mapping or a list where its text should be, as YAML makes of `{regex}` and `[a-z]`.
+
+    It parses no value, so it is cheap.
+    """
+    for key, value in () if isinstance(written, str) else _flattened(written):
         if isinstance(value, Mapping):
-            yield from _from_mapping(value, f"{key}.")
+            kind, is_meant = "{...}", key.lower() in model.model_fields  # a prefix with no keys
         elif isinstance(value, list | tuple):
+            kind, is_meant = "[...]", bool(_TAKES_A_LIST.fullmatch(key)) and all(isinstance(v, str) for v in value)
+        else:
+            continue
+        if not is_meant and not why_ignored(model, key):
+            return f"YAML did not read the {kind} of {printable(key)} as text"
+    return None
+
+
+def _flattened(written: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """The only mappings left are empty ones."""
+    for name, value in written.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _from_mapping(written: Mapping[str, object]) -> Iterator[Assignment]:
+    """It takes what `misread_value` objects to, so that a ledger that holds such a value still opens."""
+    for key, value in _flattened(written):
+        if isinstance(value, list | tuple):
             yield Assignment(key, ",".join(map(str, value)))
         elif isinstance(value, bool):
             yield Assignment(key, "yes" if value else "no")
-        else:
+        elif not isinstance(value, Mapping):
             yield Assignment(key, "" if value is None else str(value))
 
 

@@ -1,4 +1,4 @@
-"""How large a request's body may be, and how intricate. Each limit is checked before the body is parsed."""
+"""What a request may carry: how large and intricate a body, and nothing that its action would pass over."""
 
 import json
 import re
@@ -6,6 +6,8 @@ import re
 from fastapi import HTTPException, Request
 
 from rules.importer import LARGEST_BACKUP
+from rules.language.source import suggestion
+from rules.names import printable
 from rules.units import format_size
 from tradewind.console.web import API, MOST_IN_BASKET
 
@@ -44,3 +46,16 @@ async def check_shape(request: Request) -> None:
         if not 0 <= depth <= DEEPEST or fields > MOST_FIELDS or values > most:
             limits = f"nested at most {DEEPEST} deep, with at most {MOST_FIELDS} fields and {most:,} values"
             raise HTTPException(413, f"this request must be JSON {limits}")
+
+
+async def refuse_unread(request: Request) -> None:
+    """An action is refused if it would pass over something that it was sent, such as a misplaced `dry_run`."""
+    route = request.scope["route"]
+    in_query = [field.alias for field in route.dependant.query_params]
+    in_body = [field.alias for field in route.dependant.body_params]
+    for name in request.query_params:
+        if name not in in_query:
+            hint = suggestion(name, in_query) or ("; its options go in the body" if in_body else "")
+            raise HTTPException(422, printable(f"this action has no query parameter {name[:40]}{hint}"))
+    if not in_body and request.scope["path"] != _BACKUP and (await request.body()).strip() not in (b"", b"{}"):
+        raise HTTPException(422, "this action takes no body; its options go in the query")

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Request
+from fastapi import APIRouter, Body, Depends, Request
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
@@ -11,9 +11,10 @@ from rules.catalogue import edits
 from rules.search import parse_query
 from tasks import actions, bulk, editing, probing, rehearsal
 from tradewind.console.api import DECLARED_LOGIN
+from tradewind.console.bodies import refuse_unread
 from tradewind.console.web import API, MOST_IN_BASKET, Administrator, Json, NamedFeed, NamedHost, Operator
 
-router = APIRouter(prefix=API, tags=["Acting"], dependencies=[DECLARED_LOGIN])
+router = APIRouter(prefix=API, tags=["Acting"], dependencies=[DECLARED_LOGIN, Depends(refuse_unread)])
 
 NewName = Annotated[str, Body(embed=True)]
 
