@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from deployments import api
 from deployments.environment import point_at_server
@@ -55,22 +55,53 @@ def missing_blocks(hosts: Iterable[HostSpec]) -> list[str]:
     return list(dict.fromkeys(map(missing_block, lacking)))
 
 
-def save_block(kind: Kind, name: str, fields: dict[str, Any]) -> None:
-    """Create or replace a block."""
-    api.call("GET", "/admin/version")  # fails at once and clearly, where Prefect's client would retry
+class Saved(NamedTuple):
+    is_new: bool
+    kept: list[str]  # the fields that were not given, and still have a value
+
+
+def save_block(kind: Kind, name: str, given: dict[str, Any], *, replace: bool = False) -> Saved:
+    """Make a block, or change those of its fields that are given. None empties one; `replace` empties the others."""
+    before = read_block(_TYPES[kind][0], name)  # fails at once and clearly, where Prefect's client would retry
     point_at_server()
     block_class = resolve_name(BLOCKS[kind])
-    if unknown := fields.keys() - block_class.model_fields.keys():
-        known = ", ".join(block_class.model_fields)
-        raise InputError(f"a {kind} block has no field {min(unknown)}; its fields are {known}")
+    fields = _changed(block_class, {} if replace else before or {}, given, f"a {kind} block")
+    kept = [field for field, value in fields.items() if field not in given and _is_set(block_class, field, value)]
+    advice = f"; it also has {', '.join(kept)}, which --replace would drop" if kept else ""
+    if kind == "gcp" and not (fields.get("service_account_info") or fields.get("service_account_file")):
+        raise InputError("a gcp block needs a service account: its key file, or service_account_file")
     try:
         block = block_class(**fields)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        raise InputError(f"{'.'.join(map(str, first['loc'])) or kind}: {first['msg']}") from None
+        raise InputError(f"{'.'.join(map(str, first['loc'])) or kind}: {first['msg'].rstrip('.')}{advice}") from None
     except (ValueError, OSError):  # its words may quote the key
         raise InputError(f"the {kind} block does not accept these fields; is the key whole?") from None
     block.save(name, overwrite=True)
+    return Saved(before is None, kept)
+
+
+def _changed(model: type[BaseModel], saved: dict[str, Any], given: dict[str, Any], what: str) -> dict[str, Any]:
+    """A field that is a group of fields, such as `aws_client_parameters`, also keeps those that aren't given."""
+    if unknown := given.keys() - model.model_fields.keys():
+        raise InputError(f"{what} has no field {min(unknown)}; its fields are {', '.join(model.model_fields)}")
+    fields = {name: value for name, value in saved.items() if name in model.model_fields} | given
+    for name, value in given.items():
+        if (group := _group(model, name)) and isinstance(value, dict):
+            inner = saved.get(name)
+            fields[name] = _changed(group, inner if isinstance(inner, dict) else {}, value, name)
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _group(model: type[BaseModel], name: str) -> type[BaseModel] | None:
+    kind = model.model_fields[name].annotation
+    return kind if isinstance(kind, type) and issubclass(kind, BaseModel) else None
+
+
+def _is_set(model: type[BaseModel], name: str, value: Any) -> bool:
+    if (group := _group(model, name)) and isinstance(value, dict):
+        return any(_is_set(group, field, value[field]) for field in group.model_fields if field in value)
+    return value not in (None, "", model.model_fields[name].default)
 
 
 def missing_block(host: HostSpec) -> str:

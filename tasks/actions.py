@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from deployments import credentials
 from deployments.sync import sync
-from models import catalogue, change_log, deliveries, host_keys, retention
+from models import catalogue, change_log, deliveries, host_keys, misread, retention
 from models.change_log import Actor
 from models.feeds import (
     Feed,
@@ -105,6 +105,8 @@ def edit(change: Edit, *, actor: Actor, dry_run: bool = False, stopped: Collecti
     retention.remove_copies(list(applied.unkept))
     result = Result(changes=applied.changes)
     result.record(actor, entries(applied.before, applied.after, applied.host_ids))
+    with suppress(UnavailableError, SQLAlchemyError):  # the change stands, and housekeeping reports too
+        misread.report()
     with result.telling_prefect():
         result.warnings += sync().warnings
         wake_waiting(list(applied.edited))
@@ -197,6 +199,8 @@ def stop_discovery(destination: str, host: str | None = None) -> Result:
 def discover(destination: str, host: str | None = None) -> Result:
     """Ask for discovery now."""
     feed = feed_named(destination)
+    if feed.waits_for_settings(Pool.RETRIEVAL):
+        raise InputError("; ".join(problem.message for problem in misread.problems_of(feed)))
     if not sources_named(feed, host):
         cause = "has no enabled Acquisition Host" if feed.spec.acquisition else "has `acquisition: false`"
         raise InputError(f"{feed.name} {cause}")
@@ -209,12 +213,14 @@ def discover(destination: str, host: str | None = None) -> Result:
     return result
 
 
-def set_credentials(kind: credentials.Kind, name: str, fields: dict[str, Any]) -> Result:
-    """Save a block, and have the Hosts that use it log in again."""
-    credentials.save_block(kind, check_block_name(name), fields)
+def set_credentials(
+    kind: credentials.Kind, name: str, fields: dict[str, Any], *, replace: bool = False
+) -> tuple[credentials.Saved, Result]:
+    """Make or change a block, and have the Hosts that use it log in again."""
+    saved = credentials.save_block(kind, check_block_name(name), fields, replace=replace)
     with reading() as db:
         feeds = [feed for feed in load_feeds(db) if any(h.spec.credentials == name for h in feed.hosts.values())]
-    return _reconnect(feeds)
+    return saved, _reconnect(feeds)
 
 
 def trust(host_name: str, fingerprint: str) -> Result:

@@ -25,8 +25,9 @@ def set_credentials(
     private_key: Path | None = None,
     kind: Kind = "login",
     from_json: Path | None = None,
+    replace: bool = False,
 ) -> None:
-    """Save a block, replacing any of that name and kind.
+    """Make a block, or change the fields of one that are given.
 
     Parameters
     ----------
@@ -41,15 +42,15 @@ def set_credentials(
     kind
         The kind of block, for `--from-json`.
     from_json
-        A file with the block's fields. For `gcp`, a service account's key file does too.
+        A file with the block's fields. For `gcp`, a service account's key file does too. `null` empties a field.
+    replace
+        Drop the fields that are not given.
     """
     if kind != "login" and (password_stdin or token_stdin or private_key or not from_json):
         raise InputError(f"--kind {kind} takes --from-json, and no password or key")
     fields = _read_fields(from_json) if from_json else {}
     if kind == "gcp" and "type" in fields:
         fields = {"service_account_info": fields}
-    if kind == "gcp" and not (fields.get("service_account_info") or fields.get("service_account_file")):
-        raise InputError(f"{from_json} names no service account")
     if private_key:
         fields["private_key"] = private_key.read_text(encoding="utf-8-sig", errors="replace")
         if "PRIVATE KEY-----" not in fields["private_key"]:
@@ -60,8 +61,10 @@ def set_credentials(
         fields[secret] = secret_from_stdin(secret)
     if not fields and not from_json:
         raise InputError("give --password-stdin, --token-stdin, --private-key FILE or --from-json FILE")
-    result = actions.set_credentials(kind, name, fields)
-    say(f"Saved {name}.")
+    saved, result = actions.set_credentials(kind, name, fields, replace=replace)
+    done = "Made" if saved.is_new else "Replaced" if replace else "Changed"
+    kept = f" It keeps its {', '.join(saved.kept)}." if saved.kept else ""
+    say(f"{done} the {kind} block {name}: {', '.join(fields) or 'no fields'}.{kept}")
     warn(result.warnings)
 
 
