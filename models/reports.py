@@ -8,7 +8,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import alarms, slots
+from models import alarms, misread, slots
 from models import problems as known_problems
 from models.feeds import Feed, FeedHost, destination_row, lines
 from models.portable import among
@@ -16,7 +16,7 @@ from models.problems import Problem
 from models.tables import Association, Destination, associations, destinations, transfers
 from rules.errors import InputError
 from rules.failover import Selection
-from rules.limits import host_tag, line_tag, upper_bound
+from rules.limits import Pool, host_tag, line_tag, upper_bound
 from rules.statuses import FINISHED, Status
 from rules.units import DAY, counted, format_time
 
@@ -90,10 +90,10 @@ def problems(db: Connection, feed: Feed) -> list[str]:
 
 def _problems(feed: Feed, row: Destination, states: dict[int, Association], noted: list[Problem]) -> list[str]:
     found = [f"held because {row.state_reason}"] if row.state_reason else []
-    found += [problem.message for problem in noted]
+    found += dict.fromkeys(problem.message for problem in (*noted, *misread.problems_of(feed)))
     if row.full_since:
         found.append(f"the store has had no room for it since {format_time(row.full_since)}")
-    if feed.disseminates and not feed.recipients:
+    if feed.disseminates and not feed.recipients and not feed.waits_for_settings(Pool.DISSEMINATION):
         found.append("every Dissemination Host is disabled")
     for id, line in states.items():
         if (host := feed.hosts.get(id)) and host.spec.enabled and line.error:

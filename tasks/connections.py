@@ -44,6 +44,8 @@ def connection_to(
 
 
 def _endpoint(host: FeedHost, budget: ServerBudget) -> Endpoint:
+    if host.spec.misread:
+        raise HostError(f"it waits, because {host.spec.misread}; type it again in 'single quotes'")
     address = host.spec.address
 
     def check_host_key(offered: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deployments import api
-from models import alarms, attempts, problems, slots, standing
+from models import alarms, attempts, misread, problems, slots, standing
 from models.attempts import Ending
 from models.feeds import Feed, FeedHost, destination_row, lines
 from models.fleet import fleet
@@ -77,7 +77,10 @@ def about_file(feed: Feed, name: str) -> list[Finding]:
 def _problems(feed: Feed) -> list[Finding]:
     with reading() as db:
         noted = problems.by_destination(db, [feed.id])[feed.id]
-    return [Finding(f"Problem: {problem.message}", problem.advice) for problem in noted]
+    return [
+        Finding(f"Problem: {problem.message}", problem.advice)
+        for problem in dict.fromkeys([*noted, *misread.problems_of(feed)])
+    ]
 
 
 def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
@@ -191,6 +194,8 @@ def _obstacles(feed: Feed, pool: Pool, *, busy: bool) -> Iterator[Finding]:
         attended = bool(working_runs(db, feed.id, JOBS[pool]))
     if not feed.spec.enabled:
         yield Finding(f"{feed.name} is disabled", "Set `enabled: true` in the catalogue")
+        return
+    if feed.waits_for_settings(pool):  # which is among its Problems
         return
     if not feed.may_start(pool, row.state):
         cause = f", because {row.state_reason}" if row.state == State.HELD and row.state_reason else ""
