@@ -13,11 +13,23 @@ from tasks import actions, artifacts, bulk
 from tasks.flow_run import owning, plain_errors
 
 Action = Annotated[
-    Literal["hold", "release", "stop", "stop now", "flush", "reconfigure", "discover", "stop discovery", "clean"],
+    Literal[
+        "hold",
+        "release",
+        "stop",
+        "stop now",
+        "flush",
+        "reconfigure",
+        "discover",
+        "take older",
+        "stop discovery",
+        "clean",
+    ],
     Field(
         title="Action",
         description="`hold` starts no delivery, and `stop` nothing at all; `stop now` also interrupts. `release` undoes"
-        " them. `flush` clears retry waits. `reconfigure` goes back to the primary. `clean` deletes the queue.",
+        " them. `flush` clears retry waits. `reconfigure` goes back to the primary. `take older` discovers, and takes"
+        " the older versions that are held back. `clean` deletes the queue.",
     ),
 ]
 Confirm = Annotated[bool, Field(title="Confirm", description="Needed for `clean`, which can't be undone.")]
@@ -40,6 +52,7 @@ def control(
         "flush": (actions.flush, "is flushed"),
         "reconfigure": (actions.reconfigure, "is reconfigured"),
         "discover": (actions.discover, "is being discovered"),
+        "take older": (partial(actions.discover, take_older=True), "is being discovered"),
         "stop discovery": (actions.stop_discovery, "is no longer being discovered"),
         "clean": (partial(bulk.clean, actor=who or UNSIGNED), "is cleaned"),
     }

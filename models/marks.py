@@ -65,7 +65,7 @@ def host_of_files(db: Connection, mark: Transfer) -> int | None:
 _file = transfers.alias("file")
 _STUCK = (
     sa.select(transfers, destinations.c.name)
-    .join(destinations)
+    .select_from(transfers.join(destinations))
     .join(_file, _file.c.id == transfers.c.waits_for)
     .where(sa.text(f"transfer.{WAITS_FOR}"), transfers.c.mark, _file.c.status == Status.FAIL)
     .order_by(transfers.c.id)

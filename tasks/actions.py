@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from deployments import credentials
 from deployments.sync import sync
-from models import catalogue, change_log, deliveries, host_keys, misread, retention
+from models import catalogue, change_log, deliveries, host_keys, misread, records, retention
 from models.change_log import Actor
 from models.feeds import (
     Feed,
@@ -196,8 +196,8 @@ def stop_discovery(destination: str, host: str | None = None) -> Result:
     return Result()
 
 
-def discover(destination: str, host: str | None = None) -> Result:
-    """Ask for discovery now."""
+def discover(destination: str, host: str | None = None, *, take_older: bool = False) -> Result:
+    """Ask for discovery now. `take_older` lets it take the older versions that it has been holding back."""
     feed = feed_named(destination)
     if feed.waits_for_settings(Pool.RETRIEVAL):
         raise InputError("; ".join(problem.message for problem in misread.problems_of(feed)))
@@ -208,6 +208,10 @@ def discover(destination: str, host: str | None = None) -> Result:
         if not feed.may_start(Pool.RETRIEVAL, destination_row(db, feed.id).state):
             raise InputError(f"{feed.name} is {'stopped; release it first' if feed.spec.enabled else 'disabled'}")
     result = Result()
+    if take_older:
+        with writing() as db:
+            if not sum(records.accept_older(db, feed.id, source.id) for source in sources_named(feed, host)):
+                result.warnings.append("no older version was being held back")
     with result.telling_prefect():
         request_discovery(feed, host)
     return result

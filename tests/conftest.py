@@ -63,9 +63,9 @@ def database(request):
 
 @pytest.fixture
 def write(tmp_path):
-    """Makes a file, by default one that was finished an hour ago."""
+    """Makes a file, by default one that was finished two days ago."""
 
-    def write(path, content=b"data", age=3600.0) -> Path:
+    def write(path, content=b"data", age=2 * 86400.0) -> Path:
         path = tmp_path / path
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -26,7 +26,17 @@ class Lane:
         return self.step(claim)
 
     def deliver(self, parcel):
-        self.step(lambda dispatch: dispatch.delivered([Delivered(parcel.transfer, self.duty, parcel.name, "size", 0)]))
+        done = Delivered(parcel.transfer, self.duty, parcel.name, "size", parcel.file.size, replaces=parcel.replaces)
+        self.step(lambda dispatch: dispatch.delivered([done]))
+
+    def drain(self):
+        """Deliver all that may go, four at a time, and return their paths in order."""
+        paths = []
+        while parcels := self.claim(4):
+            for parcel in parcels:
+                self.deliver(parcel)
+                paths.append(parcel.outgoing.path)
+        return paths
 
     def interrupt(self, parcel):
         self.step(lambda dispatch: dispatch.interrupted(parcel.transfer, "for the test"))

@@ -44,7 +44,7 @@ def fail(error="550 denied"):
 def discover(destination, name):
     feed, entry = feed_named(destination), Entry(name, 4)
     [host] = feed.sources.values()
-    wanted = retrievals.Wanted(name, Terms(name, 99, time.time(), 0, None, False, {}), Handling(entry))
+    wanted = retrievals.Wanted(name, Terms(name, 99, time.time(), 0, None, False, {}), Handling(entry), time.time())
     with writing() as db:
         [id] = retrievals.schedule(db, feed, host, [wanted])
         remember(db, feed.id, host.id, [(name, Known(entry, Stage.TAKEN, time.time(), id))])
@@ -57,8 +57,9 @@ def retrieve(destination):
         [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
         network, terms = load_network(db, feed.id), retrievals.terms_of(claim)
         file = {"copy_key": f"test/{claim.file.id}", "size": 4, "checksum": str(claim.file.id), "modified_at": None}
-        arrival = Arrival(file, terms, network.route(terms), retrieval=claim.transfer)
-        retrievals.arrive(db, network, [retrievals.Fetched(arrival, host, Entry("", 4), False)])
+        file["original"] = claim.file.original
+        arrival = Arrival(file, terms, network.route(terms), retrieval=claim.transfer, seen_at=claim.transfer.seen_at)
+        retrievals.arrive(db, network, [retrievals.Fetched(arrival, host)])
 
 
 def events(field="event"):

@@ -11,6 +11,8 @@ from models.tables import host_keys
 from tests.installation import Installation
 from tests.servers.scripted import ScriptedSftpServer
 
+POLLED_BY_HAND = {"acquisition_frequency": "50w", "properties": {"acquisition.settle": "100ms"}}
+
 _numbers = count(1)
 
 
@@ -60,7 +62,7 @@ class Site(ScriptedSftpServer):
 
     def host(self, type="dissemination", **fields):
         spec = {"type": type, "url": self.url, "credentials": "login", "directory": "/"}
-        return {self.name: spec | ({"acquisition_frequency": "50w"} if type == "acquisition" else {}) | fields}
+        return {self.name: spec | (POLLED_BY_HAND if type == "acquisition" else {}) | fields}
 
     def files(self):
         return {str(path.relative_to(self.root)): path.read_bytes() for path in self.root.rglob("*") if path.is_file()}

@@ -101,6 +101,7 @@ def discover(
     dry_run: bool = False,
     mark_seen: bool = False,
     stop: bool = False,
+    take_older: bool = False,
     json: Json = False,
 ) -> None:
     """Ask for discovery now.
@@ -115,11 +116,13 @@ def discover(
         Record what is there now as done, without fetching it.
     stop
         Interrupt the discovery that is under way. What it has queued is still retrieved.
+    take_older
+        Take the versions that are held back for being dated before the one that was taken.
     """
     from tasks import rehearsal  # not needed by `submit`, which must start quickly
 
-    if dry_run + mark_seen + stop > 1:
-        raise InputError("choose one of --dry-run, --mark-seen and --stop")
+    if dry_run + mark_seen + stop + take_older > 1:
+        raise InputError("choose one of --dry-run, --mark-seen, --stop and --take-older")
     if dry_run:
         with spinner("Listing"):
             entries, warnings = rehearsal.dry_run(actions.feed_named(destination), host)
@@ -141,7 +144,7 @@ def discover(
         count = rehearsal.mark_seen(actions.feed_named(destination), host)
         print_json({"marked": count}) if json else say(f"Marked {counted(count, 'file')} as seen.")
     else:
-        result = actions.discover(destination, host)
+        result = actions.discover(destination, host, take_older=take_older)
         print_json({"requested": True}) if json else say(f"Discovery requested for {destination}.")
         warn(result.warnings)
 

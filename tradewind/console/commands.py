@@ -80,6 +80,12 @@ def discover(_: Operator, feed: NamedFeed, host: str | None = None, dry_run: boo
     return _done(actions.discover(feed.name, host), "Discovery is requested.")
 
 
+@router.post("/destinations/{destination}/take-older")
+def take_older(_: Operator, feed: NamedFeed, host: str | None = None) -> Json:
+    """Request a discovery that takes the older versions which are held back."""
+    return _done(actions.discover(feed.name, host, take_older=True), "Discovery is requested.")
+
+
 @router.post("/destinations/{destination}/stop-discovery")
 def stop_discovery(_: Operator, feed: NamedFeed, host: str | None = None) -> Json:
     """Interrupt the cycle under way."""

@@ -17,7 +17,7 @@ from pathlib import Path
 from models.settings import PREFIX, Settings, settings
 from rules.catalogue.file import read_catalogue
 from rules.errors import TradewindError
-from rules.units import HOUR, counted, format_size
+from rules.units import DAY, counted, format_size
 from tasks import actions, waiting
 from tradewind.demo.sftp_server import SftpServer
 from tradewind.launcher import port_is_free, running, way_in
@@ -77,7 +77,7 @@ def _use_home(home: Path) -> None:
 
 def _write_feed(directory: Path) -> list[Path]:
     feed = [directory / f"forecast-{step:03}h.grib2" for step in STEPS]
-    finished = time.time() - HOUR
+    finished = time.time() - 2 * DAY  # a backlog, which needs no second look
     for path in feed:
         path.write_bytes(b"GRIB" + random.randbytes(random.randrange(100_000, 900_000)) + b"7777")
         os.utime(path, (finished, finished))
