@@ -13,12 +13,11 @@ from sqlalchemy import Connection
 
 from models import store
 from models.feeds import Feed
-from models.fleet import BACKUP, Fleet, fleet
+from models.fleet import Fleet, fleet
 from models.ledger import batches, claimed, insert_new, reading, writing
+from models.store import BACKUP, LOST
 from models.tables import Discard, discards, errands, files, replicas, transfers
 from rules.statuses import UNDELIVERED
-
-LOST = "lost"  # as a file's store: it has no copy left
 
 
 class Errand(NamedTuple):
@@ -62,14 +61,14 @@ def plan(db: Connection, feed: Feed, file_ids: Sequence[int]) -> int:
 
 def _lacking(known: Fleet, feed: Feed, file_id: int, having: set[str]) -> Iterator[tuple[str, int]]:
     group, serving = known.group(feed.spec.transfer_group), known.serving(feed.spec.transfer_group)
-    internal = {mover.store for mover in serving if not mover.continental}
+    internal = {mover.store for mover in serving if not mover.continental and not mover.store_away}
     others = [(each, host_id) for each in sorted(internal - having) if (host_id := known.way_to(each))]
     turn = file_id % len(others) if others else 0  # spreads the copies
     if group.copies > 1:
         yield from (others[turn:] + others[:turn])[: max(group.copies - len(internal & having), 0)]
     if feed.spec.backup and group.backup_id and f"{BACKUP}{group.backup_id}" not in having:
         yield f"{BACKUP}{group.backup_id}", group.backup_id
-    continental = {mover.host_id: mover.store for mover in serving if mover.continental}
+    continental = {mover.host_id: mover.store for mover in serving if mover.continental and not mover.store_away}
     if (proxy := next((id for id in feed.proxies if id in continental), None)) and continental[proxy] not in having:
         yield continental[proxy], proxy
 
@@ -160,6 +159,13 @@ def only_on(db: Connection, store_id: str) -> bool:
     return db.scalar(sa.select(files.c.id).where(files.c.store == store_id, alone).limit(1)) is not None
 
 
+def some_keys(db: Connection, store_id: str, most: int) -> list[str]:
+    """Of the newest copies that a store should have."""
+    further = files.c.id.in_(sa.select(replicas.c.file_id).where(replicas.c.store == store_id))
+    there = sa.select(files.c.copy_key).where(files.c.copy_key.is_not(None), (files.c.store == store_id) | further)
+    return list(db.scalars(there.order_by(files.c.id.desc()).limit(most)))
+
+
 def lose(db: Connection, file_id: int, store_id: str) -> None:
     """That store's copy is missing or damaged. If it was the first, another takes its place."""
     db.execute(sa.select(files.c.id).where(files.c.id == file_id).with_for_update(key_share=True))
@@ -175,17 +181,19 @@ def abandon(db: Connection, store_id: str) -> None:
     """A store can no longer be reached, ever."""
     db.execute(replicas.delete().where(replicas.c.store == store_id))
     db.execute(discards.delete().where(discards.c.store == store_id))
-    for id in db.scalars(sa.select(files.c.id).where(files.c.store == store_id, files.c.copy_key.is_not(None))).all():
+    first = (files.c.store == store_id) & files.c.copy_key.is_not(None)
+    db.execute(files.update().where(first, ~sa.exists().where(replicas.c.file_id == files.c.id)).values(store=LOST))
+    for id in db.scalars(sa.select(files.c.id).where(first)).all():
         lose(db, id, store_id)
 
 
 def let_go(db: Connection, purged: Sequence[tuple[int, str, str]]) -> None:
-    """Files (id, key, first store) are being purged: have their copies in other stores removed."""
-    keys, mine = {id: key for id, key, _ in purged}, store.identity()
+    """Files (id, key, first store) are being purged: record that their copies are to be removed."""
+    keys = {id: key for id, key, _ in purged}
     further = db.execute(replicas.delete().where(replicas.c.file_id.in_(keys)).returning(*replicas.c)).all()
     db.execute(errands.delete().where(errands.c.file_id.in_(keys)))
     everywhere = [(first, key) for _, key, first in purged] + [(row.store, keys[row.file_id]) for row in further]
-    discard(db, [(store_id, key) for store_id, key in everywhere if store_id not in (mine, LOST, None)])
+    discard(db, [(store_id, key) for store_id, key in everywhere if store_id not in (LOST, None)])
 
 
 def discard(db: Connection, copies: Sequence[tuple[str, str]], not_before: float = 0.0) -> None:
@@ -205,6 +213,20 @@ def stores_with_discards(db: Connection) -> list[str]:
 
 def discarded(db: Connection, ids: Sequence[int]) -> None:
     db.execute(discards.delete().where(discards.c.id.in_(ids)))
+
+
+def put_off_discards(db: Connection, ids: Sequence[int], seconds: float) -> None:
+    db.execute(discards.update().where(discards.c.id.in_(ids)).values(not_before=time.time() + seconds))
+
+
+def tidy(run_id: str) -> bool:
+    """Delete from this store what a run that has ended left unnamed. False if that can't be done now."""
+
+    def keys() -> set[str]:
+        with reading() as db:
+            return named(db, run_id)
+
+    return store.tidy(run_id, keys)
 
 
 def named(db: Connection, run_id: str) -> set[str]:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import store
+from models import absences, store
 from models.ledger import reading, upsert, writing
 from models.settings import settings
+from models.store import BACKUP as BACKUP
 from models.tables import groups, movers
 from rules.catalogue.group_checks import proxy_hosts
 from rules.catalogue.specs import Catalogue
 
 STALE = 1.0  # seconds for which one look at the ledger serves
-BACKUP = "backup:"  # with a Host's id, this names that Backup Host as a store
 
 
 class Mover(NamedTuple):
@@ -26,6 +26,7 @@ class Mover(NamedTuple):
     live: bool = True
     host_id: int | None = None  # reaches its store: its Replication Host, or a continental Mover's Proxy Host
     continental: bool = False
+    store_away: str | None = None  # why it can't see its store
 
 
 class Group(NamedTuple):
@@ -41,8 +42,14 @@ class Fleet:
 
     @property
     def is_single(self) -> bool:
-        """One Mover, or none yet: any worker in the pool will do, and every copy is at hand."""
-        return len(self.movers) <= 1
+        """One Mover with its store, or none yet: any worker in the pool will do, and every copy is at hand."""
+        return len(self.movers) <= 1 and not self.away_stores
+
+    @cached_property
+    def away_stores(self) -> list[str]:
+        """Those that none of their Movers can see."""
+        seen = {mover.store for mover in self.movers.values() if not mover.store_away}
+        return sorted({mover.store for mover in self.movers.values()} - seen)
 
     @cached_property
     def me(self) -> Mover:
@@ -65,7 +72,8 @@ class Fleet:
         )
 
     def is_live(self, store_id: str) -> bool:
-        return store_id.startswith(BACKUP) or any(m.store == store_id and m.live for m in self.movers.values())
+        keepers = (mover for mover in self.movers.values() if mover.store == store_id)
+        return store_id.startswith(BACKUP) or any(mover.live and not mover.store_away for mover in keepers)
 
     def closed_to(self, mover: Mover) -> tuple[str, ...]:
         """The stores that only their own Movers can read."""
@@ -90,14 +98,21 @@ def look_again() -> None:
     _latest.clear()
 
 
+_MOVERS = (
+    sa.select(*movers.c["name", "group", "store", "heartbeat_at"], absences.of_movers.c.cause)
+    .outerjoin(absences.of_movers, absences.of_movers.c.mover == movers.c.name)
+    .order_by(movers.c.name)
+)
+
+
 def _load(db: Connection) -> Fleet:
     layouts = {row.name: row.layout for row in db.execute(sa.select(*groups.c["name", "layout"]))}
     declared = {name: place for layout in layouts.values() for name, place in layout["movers"].items()}
     heard_since = time.time() - settings().dead_after / 3
-    found = {
-        row.name: Mover(row.name, row.group, row.store, row.heartbeat_at > heard_since, **declared.get(row.name, {}))
-        for row in db.execute(sa.select(movers).order_by(movers.c.name))
-    }
+    found = {}
+    for row in db.execute(_MOVERS):
+        live, place = row.heartbeat_at > heard_since, declared.get(row.name, {})
+        found[row.name] = Mover(row.name, row.group, row.store, live, store_away=row.cause, **place)
     return Fleet(
         found, {name: Group(each["copies"], each["backup"]) for name, each in layouts.items()}, time.monotonic()
     )
@@ -124,9 +139,9 @@ def save_groups(db: Connection, catalogue: Catalogue, host_ids: dict[str, int]) 
 
 
 def report_for_duty(*, leaving: bool = False) -> None:
-    """This Mover's heartbeat. A store that has been wiped has a new identity, so its old copies count no more."""
+    """This Mover's heartbeat."""
     config = settings()
-    row = {"name": config.mover_name, "group": config.group, "store": store.identity()}
+    row = {"name": config.mover_name, "group": config.group, "store": store.establish()}
     with writing() as db:
         upsert(db, movers, [row | {"heartbeat_at": 0.0 if leaving else time.time()}])
 

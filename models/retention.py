@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -10,12 +11,12 @@ from models import copies, store
 from models.events import give
 from models.feeds import Feed, destination_row, update_destination
 from models.fleet import fleet
-from models.ledger import BATCH, reading, writing
+from models.ledger import BATCH, batches, reading, writing
 from models.moves import Where, forget, move
 from models.reach import held_in
 from models.settings import settings
-from models.tables import EXPIRING, destinations, files, runs, transfers
-from rules.errors import StoreFullError
+from models.tables import EXPIRING, destinations, discards, files, runs, transfers
+from rules.errors import StoreAwayError, StoreFullError
 from rules.events import Event
 from rules.statuses import FINISHED, RUNNING, Status
 from rules.units import HOUR, counted, format_size
@@ -59,7 +60,7 @@ def expire(destination_id: int | None = None) -> int:
 
 
 def purge(destination_id: int | None = None) -> int:
-    """Let go of every file that is past its time. Returns the bytes freed."""
+    """Let go of every file that is past its time, unless its store is away. Returns the bytes freed."""
     with reading() as db:
         due = sa.exists().where(transfers.c.destination_id == destinations.c.id, transfers.c.purge_at <= time.time())
         chosen = sa.true() if destination_id is None else destinations.c.id == destination_id
@@ -76,6 +77,8 @@ def _purge_batch(destination_id: int, where: Where, count: int) -> int | None:
     with writing() as db:
         destination_row(db, destination_id, lock=True)
         query = sa.select(transfers.c.id).where(transfers.c.destination_id == destination_id, where)
+        if away := fleet(db).away_stores:
+            query = query.where(~held_in(away))
         if not (ids := db.scalars(query.order_by(transfers.c.purge_at).limit(count)).all()):
             return None
         these = transfers.c.id.in_(ids)
@@ -89,7 +92,7 @@ def _purge_batch(destination_id: int, where: Where, count: int) -> int | None:
 def let_go(db: Connection, destination_id: int, where: Where) -> tuple[int, list[str]]:
     """Stop those transfers keeping their files. Returns their bytes, and the copies that nothing keeps now.
 
-    The caller removes those after the commit, so that a rollback loses nothing.
+    The caller removes those after the commit, so that a rollback loses nothing. If it dies first, a Mover does.
     """
     query = sa.select(*files.c["id", "size"]).select_from(transfers.join(files)).where(where, transfers.c.keeps_file)
     kept = db.execute(query).all()
@@ -110,9 +113,13 @@ def let_go(db: Connection, destination_id: int, where: Where) -> tuple[int, list
 
 
 def remove_copies(keys: list[str]) -> None:
-    for key in keys:
-        store.remove(key)
-    remove_empty_directories({key.partition("/")[0] for key in keys})
+    """Remove from this store what `let_go` returned. What can't be removed now stays recorded."""
+    with suppress(StoreAwayError):
+        for batch in batches(keys):
+            gone = store.remove_all(batch)
+            remove_empty_directories({key.partition("/")[0] for key in gone})
+            with writing() as db:
+                db.execute(discards.delete().where(discards.c.store == store.identity(), discards.c.key.in_(gone)))
 
 
 def remove_empty_directories(run_ids: set[str]) -> None:
@@ -148,7 +155,10 @@ def overflows(feed: Feed, db: Connection | None = None) -> bool:
 
 def _room_here(feed: Feed, stored: int, db: Connection | None) -> int:
     """With several stores, each is taken to hold an even part of the Destination's copies."""
-    known, group, free = fleet(db), feed.spec.transfer_group, store.room()
+    try:
+        known, group, free = fleet(db), feed.spec.transfer_group, store.room()
+    except StoreFullError:  # it is away, or its disk is failing
+        return -1
     stores = len({mover.store for mover in known.serving(group) if not mover.continental}) or 1
     stored = stored * min(known.group(group).copies, stores) // stores
     return min(free, int(SHARE * (stored + free)) - stored)
@@ -168,7 +178,10 @@ def room_for(feed: Feed, stored: int, db: Connection | None = None) -> int:
 def most_ever(feed: Feed) -> int:
     """No purging makes room for a file larger than this."""
     # A reserve that leaves nothing is a fault of the installation's, and the file should wait for it to be mended.
-    most = ENDLESS if overflows(feed) or store.capacity() <= 0 else int(SHARE * store.capacity())
+    most = ENDLESS
+    with suppress(StoreFullError):
+        if not overflows(feed) and (capacity := store.capacity()) > 0:
+            most = int(SHARE * capacity)
     return min(most, feed.spec.max_stored) if feed.spec.max_stored > 0 else most
 
 
@@ -177,6 +190,8 @@ def make_room(feed: Feed, size: int) -> None:
 
     Delivered files go early if need be, the oldest first: a late file is worse than a resend refused.
     """
+    if not overflows(feed):
+        store.check()
     count = 1
     while True:
         with reading() as db:
@@ -224,7 +239,9 @@ def _no_room(feed: Feed, stored: int, size: int, *, capped: bool) -> StoreFullEr
 
 
 def note_full(feed: Feed, error: StoreFullError) -> None:
-    """A store that fills again as soon as it has room is still the same incident."""
+    """A store that fills again as soon as it has room is still the same incident. One that is away is not full."""
+    if isinstance(error, StoreAwayError):
+        return
     with writing() as db:
         row, now = destination_row(db, feed.id, lock=True), time.time()
         if row.full_since is None:

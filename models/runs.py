@@ -95,12 +95,10 @@ def take_back(run: Run, reason: str) -> None:
 
 def _tidy(run: Run) -> None:
     # The row goes last: while it stays, a crash here is finished by the next reclaim.
-    if here := run.store == store.identity():
-        with reading() as db:
-            named = copies.named(db, run.id)
-        store.tidy(run.id, named)
+    here = run.store == store.identity() or store.is_untidy(run.id)  # its store may have been replaced meanwhile
+    tidied = here and copies.tidy(run.id)
     with writing() as db:
-        if db.execute(runs.delete().where(runs.c.id == run.id)).rowcount and not here:
+        if db.execute(runs.delete().where(runs.c.id == run.id)).rowcount and not tidied:
             copies.discard(db, [(run.store, run.id)])
     lock_path(run.id).unlink(missing_ok=True)
 

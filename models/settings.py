@@ -1,9 +1,12 @@
 """Settings, from `TRADEWIND_*` variables."""
 
+import hashlib
 import os
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Annotated
@@ -14,10 +17,24 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from rules.catalogue.fields import DEFAULT_GROUP, check_name
-from rules.errors import InputError
+from rules.errors import InputError, UnavailableError
 from rules.units import DAY, Duration, Size
 
 PREFIX = "TRADEWIND_"
+IDENTITY = ".identity"  # the file that makes a directory a store, and names it
+PREFECT_PASSWORD = "prefect-password"
+
+may_install = ContextVar("may_install", default=True)
+
+
+@contextmanager
+def without_installing() -> Iterator[None]:
+    """In the block, a ledger or a home that isn't there is an error, and is not made."""
+    token = may_install.set(False)
+    try:
+        yield
+    finally:
+        may_install.reset(token)
 
 
 def _split_on(separator: str) -> Callable[[str], list[str]]:
@@ -101,7 +118,8 @@ class Settings(BaseSettings):
         if self.external_api_url is None:
             return True
         given = self.external_auth and self.external_auth.get_secret_value()
-        return self.external_api_url == self.embedded_api_url and given == self._embedded_auth()
+        has_password = (self.home / "secrets" / PREFECT_PASSWORD).exists()
+        return self.external_api_url == self.embedded_api_url and has_password and given == self._embedded_auth()
 
     @property
     def api_url(self) -> str:
@@ -121,7 +139,17 @@ class Settings(BaseSettings):
         return self.external_auth.get_secret_value() if self.external_auth else None
 
     def _embedded_auth(self) -> str:
-        return f"admin:{self.secret('prefect-password')}"
+        return f"admin:{self.secret(PREFECT_PASSWORD)}"
+
+    @property
+    def store_root(self) -> Path:
+        return self.store or self.home / "store"
+
+    @property
+    def store_note(self) -> Path:
+        """The file in which the home remembers the identity of the store that belongs at `store_root`."""
+        inside = self.store_root == self.home / "store"
+        return self.home / "identities" / ("store" if inside else hashlib.sha256(bytes(self.store_root)).hexdigest())
 
     def directory(self, name: str) -> Path:
         """A directory in the home, made on first use."""
@@ -131,6 +159,11 @@ class Settings(BaseSettings):
 
     def secret(self, name: str) -> str:
         """32 random bytes as text, made on first use and then the same for every process."""
+        if not may_install.get() and not any((self.home / part).is_dir() for part in ("secrets", "ledger")):
+            raise UnavailableError(
+                f"there is no installation in {self.home} to give the Prefect server's password; "
+                "check TRADEWIND_HOME, or set PREFECT_API_URL"
+            )
         return token_in(self.directory("secrets") / name, 32)
 
 
@@ -149,7 +182,9 @@ def token_in(path: Path, size: int) -> str:
             pass  # another process was first
         finally:
             draft.unlink()
-    return path.read_text().strip()
+    if not (token := path.read_text().strip()):
+        raise InputError(f"{path} is empty; restore it, or remove it to have another made")
+    return token
 
 
 @cache

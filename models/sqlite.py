@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sqlite3
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -11,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from models import suspension
-from rules.errors import UnavailableError
+from rules.errors import LedgerError, UnavailableError
 
 PATIENCE = 60  # seconds to wait for another writer
 
@@ -27,6 +28,24 @@ def create_engine(url: sa.URL) -> sa.Engine:
     engine = sa.create_engine(url, connect_args={"timeout": PATIENCE}, max_overflow=-1)
     sa.event.listen(engine, "connect", prepare)
     return engine
+
+
+def is_damage(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def damaged(url: sa.URL, sign: object) -> LedgerError:
+    return LedgerError(
+        f"the ledger {url.database} is damaged ({sign}); stop Tradewind, move it aside with its -wal file, "
+        "and restore it from a backup"
+    )
+
+
+def check_pages(db: sa.Connection, most: int) -> None:
+    """Read the whole ledger, unless it is over `most` bytes. Other damage shows only when a query meets it."""
+    size = db.exec_driver_sql("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").scalar_one()
+    if size <= most and db.exec_driver_sql("PRAGMA quick_check(1)").scalar() != "ok":
+        raise damaged(db.engine.url, "it fails SQLite's quick_check")
 
 
 def begin(db: sa.Connection, turn: ExitStack) -> None:

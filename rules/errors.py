@@ -17,8 +17,24 @@ class UnavailableError(TradewindError):
     """The ledger or the Prefect server can't be reached; the same request may work later."""
 
 
+class LedgerError(TradewindError):
+    """The ledger is damaged, or is missing where there was one. Only an operator can put that right."""
+
+
+class NoInstallationError(InputError):
+    """There is no ledger, and no sign that there ever was one."""
+
+
 class StoreFullError(TradewindError):
     """There is no room in the store. Nothing was kept of the file."""
+
+
+class StoreAwayError(StoreFullError):
+    """A store can't be seen, so it takes no file. What it holds is not lost: wait for it."""
+
+
+class UnreadableCopyError(StoreAwayError):
+    """The store is there, and its disk won't give this copy."""
 
 
 class DamagedCopyError(TradewindError):

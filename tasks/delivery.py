@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from deployments.objects import Job
-from models import deliveries, litter, retention, store
+from models import absences, deliveries, litter, retention, store
 from models.events import NAMED_FILES, give
 from models.feeds import Feed
 from models.fleet import fleet
@@ -23,6 +23,7 @@ from rules.errors import (
     HostError,
     InterruptError,
     OriginError,
+    StoreAwayError,
     StoreFullError,
     TradewindError,
 )
@@ -30,13 +31,14 @@ from rules.events import Event
 from rules.failover import Selection
 from rules.limits import Pool
 from rules.names import printable
+from tasks import stores
 from tasks.agenda import Agenda, agenda_of
 from tasks.clerk import Clerk
 from tasks.connections import knock, login_for, remove_litter, sweep
 from tasks.crew import Work
 from tasks.flow_run import Log
 from tasks.lanes import Lane, Tally
-from tasks.origins import origins_of
+from tasks.origins import is_stored_here, origins_of
 from tasks.owner import Owner
 from tasks.parcels import Parcel, claim_parcels
 from tasks.probing import probe
@@ -182,19 +184,23 @@ class Delivery(Work):
     def _stage(self, lane: Lane, sender: Sender, parcel: Parcel) -> Verified:
         """Write the file under its temporary name, from the first place that has it whole."""
         file, outgoing, here = parcel.file, parcel.outgoing, fleet().me.store
-        causes: list[TradewindError] = []
-        if parcel.copy and (store.has(parcel.copy.key) or file.store == here):
-            try:
+        causes, begun = list[TradewindError](), False
+        try:
+            if parcel.copy and (begun := is_stored_here(file)):
                 return sender.stage(outgoing)
-            except DamagedCopyError as damage:
-                causes.append(damage)
-                self._note_damage(lane, parcel, here)
+        except DamagedCopyError as damage:
+            causes.append(damage)
+            self._note_damage(lane, parcel, here)
+        except StoreAwayError as absence:
+            causes.append(absence)
+            if begun or outgoing.announced:
+                self._note_damage(lane, parcel, None)
         outgoing.size = file.size if file.checksum else None
         for origin in origins_of(lane.feed, file, parcel.transfer.target):
             outgoing.open, outgoing.announced = partial(lane.borrower.open, origin, file), None
             try:
                 verified = sender.stage(outgoing)
-            except (DamagedCopyError, OriginError) as error:
+            except (DamagedCopyError, OriginError, StoreAwayError) as error:
                 causes.append(error)
                 self._note_damage(lane, parcel, origin.store if isinstance(error, DamagedCopyError) else None)
                 continue
@@ -205,6 +211,8 @@ class Delivery(Work):
             parcel.read_from = origin.host.name
             return verified
         story = "; ".join(map(str, causes)) or "no store that this Mover can reach has it"
+        if away := next((cause for cause in causes if isinstance(cause, StoreAwayError)), None):
+            raise type(away)(story)
         if any(isinstance(cause, OriginError) for cause in causes):
             raise OriginError(story)
         raise DamagedCopyError(f"{story}; there is nowhere else to fetch it from")
@@ -227,6 +235,10 @@ class Delivery(Work):
             self.log.error("%s", printable(f"{transfer.target} has failed: {error}"))
             self._clerk.ask(partial(Dispatch.failed, transfer=transfer, error=str(error), littered=True))
             sweep(lane.host)
+        elif isinstance(error, StoreAwayError):
+            self.warn(f"{transfer.target} has to wait: {error}")
+            self._clerk.ask(lambda dispatch: absences.wait(dispatch.db, self.owner.id, transfer.id, error))
+            stores.note_waiting(lane.feed, error)
         else:
             self.warn(f"{transfer.target} has to wait: {error}")
             self._clerk.ask(partial(Dispatch.put_off, transfer=transfer, duty=duty, error=str(error), littered=True))

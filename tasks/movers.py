@@ -9,19 +9,22 @@ from models import copies, store
 from models import fleet as ledger
 from models.feeds import load_host
 from models.fleet import BACKUP, fleet
-from models.ledger import reading, writing
+from models.ledger import check_pages, reading, writing
 from models.settings import settings
 from models.tables import groups
 from rules.catalogue.fields import DEFAULT_GROUP
 from rules.errors import InputError
 from rules.language.source import suggestion
 
+CHECKED_AT_START = 1 << 30  # bytes: reading a larger SQLite ledger whole would keep the feeds waiting
+
 
 def enrol() -> str:
-    """Check that this Mover may start, and return its group."""
+    """Check that this Mover may start, and return its group. It may while its store is away."""
     config = settings()
     name = config.mover_name
     with reading() as db:
+        check_pages(db, CHECKED_AT_START)
         members = {row.name: row.layout["movers"] for row in db.execute(sa.select(groups))}
     declared = next((group for group, movers in members.items() if name in movers), None)
     group = config.group if "group" in config.model_fields_set else declared or DEFAULT_GROUP
@@ -29,11 +32,13 @@ def enrol() -> str:
         raise InputError(f"there is no group {group}{suggestion(group, members)}")
     if declared not in (None, group):
         raise InputError(f"the catalogue puts the Mover {name} in the group {declared}, not {group}")
+    store.absence()  # follows a shared store that was replaced while this Mover was down
     deadline = time.monotonic() + config.dead_after / 3 + 2 * ledger.STALE  # its last life may have only just ended
-    while (namesake := fleet().movers.get(name)) and namesake.live and namesake.store != store.identity():
+    while (namesake := fleet().movers.get(name)) and namesake.live and namesake.store != store.seen_here():
         if time.monotonic() > deadline:
             raise InputError(f"a Mover named {name} is running with another store; choose a name with --name")
         time.sleep(0.2)
+    store.establish()
     return group
 
 
@@ -54,11 +59,10 @@ def records() -> list[dict[str, Any]]:
         backups = {
             each: load_host(db, int(each.removeprefix(BACKUP))).name for each in awaited if each.startswith(BACKUP)
         }
-    found = [
-        {"name": mover.name, "group": mover.group, "status": "running" if mover.live else "away", "store": mover.store}
-        for mover in fleet().movers.values()
-    ]
-    found += [{"name": name, "group": "", "status": "backup", "store": each} for each, name in backups.items()]
+    found = [(m.name, m.group, "running" if m.live else "away", m.store, m.store_away) for m in fleet().movers.values()]
+    found += [(name, "", "backup", each, None) for each, name in backups.items()]
     return [
-        each | dict(zip(("awaited", "error"), awaited.get(each["store"], (0, None)), strict=True)) for each in found
+        {"name": name, "group": group, "status": status, "store": store_id, "awaited": count, "error": away or error}
+        for name, group, status, store_id, away in found
+        for count, error in [awaited.get(store_id, (0, None))]
     ]

@@ -14,9 +14,18 @@ from models.ledger import reading
 from models.tables import DataFile
 from rules import versions
 from rules.entries import Entry
-from rules.errors import ChangedError, DamagedCopyError, FileError, HostError, MissingError, OriginError
+from rules.errors import (
+    ChangedError,
+    DamagedCopyError,
+    FileError,
+    HostError,
+    MissingError,
+    OriginError,
+    StoreAwayError,
+)
 from rules.verdicts import Handling
 from tasks.connections import Check, connection_to
+from tasks.stores import check_host
 from transports.compression import Read
 from transports.connection import Connection
 from transports.download import download
@@ -30,6 +39,17 @@ class Origin(NamedTuple):
     path: str
     store: str | None = None  # if it is one of our copies
     indexed: bool = False
+
+
+def is_stored_here(file: DataFile) -> bool:
+    """Whether this store has a copy, or should have the first. Raises `StoreAwayError` if it has one out of sight."""
+    if store.has(str(file.copy_key)):
+        return True
+    if absence := store.absence():
+        with reading() as db:
+            if store.identity() in copies.holders(db, [file.id]).get(file.id, []):
+                raise StoreAwayError(absence)
+    return file.store == store.identity()
 
 
 def origins_of(feed: Feed, file: DataFile, target: str) -> Iterator[Origin]:
@@ -88,7 +108,7 @@ class Borrower:
         self._pipe: Pipe | None = None
 
     def open(self, origin: Origin, file: DataFile) -> Read:
-        """Reading raises `OriginError` if a later try may do better, and `DamagedCopyError` if none can."""
+        """Reading raises `DamagedCopyError` if no later try can do better, else `OriginError` or `StoreAwayError`."""
         self.abandon()
         pipe = self._pipe = Pipe(self._check)
         threading.Thread(target=self._fill, args=[pipe, origin, file], name="origin", daemon=True).start()
@@ -111,7 +131,12 @@ class Borrower:
         connection = self._resting.pop(origin.host.id, None) or connection_to(origin.host, self._check)
         failure: Exception | None = None
         try:
-            read = read_remote(connection, origin, pipe.write, file.size)
+            try:
+                read = read_remote(connection, origin, pipe.write, file.size)
+            except MissingError:
+                if origin.store:
+                    check_host(connection, origin.host, origin.store)
+                raise
             if file.checksum is None and not versions.same_version(Handling.load(file.handling).listed, read):
                 raise ChangedError
         except MissingError:
@@ -120,6 +145,8 @@ class Borrower:
             failure = DamagedCopyError(f"it has changed on {name}")
         except (HostError, FileError) as error:
             failure = OriginError(f"it can't be read from {name}: {error}")
+        except StoreAwayError as error:
+            failure = error
         except Exception as error:
             connection.close()
             failure = error

@@ -1,4 +1,4 @@
-"""Where a new file's bytes go: into this Mover's store, or to the Backup Host when that has no room."""
+"""Where a new file's bytes go: into this Mover's store, or to the Backup Host when that is full or away."""
 
 import hashlib
 import time
@@ -10,9 +10,10 @@ from models import copies, retention, store
 from models.feeds import Feed, FeedHost, load_host
 from models.fleet import BACKUP, fleet
 from models.ledger import reading, writing
-from rules.errors import FileError, HostError, StoreFullError
+from rules.errors import FileError, HostError, StoreAwayError, StoreFullError
 from rules.units import DAY
 from tasks.connections import Check, connection_to
+from tasks.stores import check_host
 from transports.pipe import Pipe, PipeClosedError
 from transports.upload import Outgoing, Sender
 
@@ -74,8 +75,12 @@ class BackupWriter:
         file = Outgoing(path, self._host.spec.partial_name(path), None, lambda: self._pipe.read, rewinds=False)
         try:
             with closing(self._pipe), closing(connection_to(self._host, self._check)) as connection:
+                check_host(connection, self._host, self._store)
                 sender = Sender(connection, self._host.spec)
                 sender.stage(file)
                 sender.publish(file, None)
-        except (HostError, FileError) as error:
-            raise StoreFullError(f"the store is full, and the Backup Host {self._host.name} failed: {error}") from error
+        except (HostError, FileError, StoreAwayError) as error:
+            failure = f"the Backup Host {self._host.name} failed: {error}"
+            if absence := store.absence():
+                raise StoreAwayError(f"{absence}, and {failure}") from error
+            raise StoreFullError(f"the store is full, and {failure}") from error

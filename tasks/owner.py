@@ -39,7 +39,7 @@ class Owner:
             destination_id=feed.id if feed else None,
             flow_run_id=flow_run_id,
             mover=settings().mover_name,
-            store=store.identity(),
+            store=store.establish(),
             started_at=now,
             heartbeat_at=now,
         )

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 from operator import methodcaller
 
-from models import copies, store
+from models import absences, copies, store
 from models.copies import Errand
 from models.feeds import FeedHost, load_host
 from models.fleet import BACKUP, fleet
@@ -15,16 +15,19 @@ from models.ledger import BATCH, reading, writing
 from models.retention import remove_empty_directories
 from models.runs import check_owner
 from models.settings import settings
-from rules.errors import DamagedCopyError, FileError, HostError, InputError, InterruptError
-from rules.units import HOUR
+from rules.errors import DamagedCopyError, FileError, HostError, InputError, InterruptError, StoreAwayError
+from rules.units import HOUR, MINUTE
 from tasks.connections import connection_to
 from tasks.owner import Owner
+from tasks.stores import check_host
+from transports.connection import Connection
 from transports.upload import Outgoing, Sender
 
 JOB = "replicate"
 AT_A_TIME = 8  # errands that a thread claims
 MOST_THREADS = 8  # for a Host with no limit
 RETRY = 10.0  # seconds
+REMOVE_AGAIN = 10 * MINUTE  # for a copy that the store's disk won't let go of
 
 
 class Replication:
@@ -67,30 +70,32 @@ class Replication:
                 if not errands:
                     connection.rest()
                     time.sleep(0.1)
-                elif self._run(host, sender, errands):
+                elif self._run(host, connection, sender, errands):
                     found_at = time.monotonic()
                 else:
                     connection.close()
                     return
 
-    def _run(self, host: FeedHost, sender: Sender, errands: list[Errand]) -> bool:
+    def _run(self, host: FeedHost, connection: Connection, sender: Sender, errands: list[Errand]) -> bool:
         """False after a failure."""
         made: list[Errand] = []
         try:
+            for store_id in {errand.store for errand in errands}:
+                check_host(connection, host, store_id)
             for errand in errands:
                 path = host.spec.within(errand.copy.key)
                 file = Outgoing(path, host.spec.partial_name(path), errand.copy.size, partial(store.read, errand.copy))
                 sender.stage(file)
                 sender.publish(file, None)
                 made.append(errand)
-        except (HostError, FileError, DamagedCopyError) as error:
+        except (HostError, FileError, DamagedCopyError, StoreAwayError) as error:
             self.errors[host.name] = str(error)
             left = [each.id for each in errands[len(made) :]]
             with writing() as db:
                 if isinstance(error, DamagedCopyError):  # a Mover with a sound copy takes the errand over
                     copies.lose(db, errands[len(made)].file_id, self._store)
                     copies.put_off(db, left, 0, None)
-                elif isinstance(error, HostError):
+                elif isinstance(error, HostError) or host.id in absences.hosts_away(db):
                     copies.put_off_host(db, host.id, left, RETRY, str(error))
                 else:
                     copies.put_off(db, left, RETRY, str(error))
@@ -103,22 +108,21 @@ class Replication:
 
 
 def discard_here() -> None:
-    """Remove from this store what other Movers have purged, and what runs that they gave up on left."""
+    """Remove from this store the copies that were purged and are still there, and what dead runs left untidied."""
     while True:
         with reading() as db:
             due = copies.to_discard(db, store.identity(), BATCH)
+            if not due or store.absence():
+                return
             runs = {each.key.partition("/")[0] for each in due}
             named = {key for run_id in runs for key in copies.named(db, run_id)}
-        if not due:
-            return
-        for each in due:
-            if each.key in runs:
-                store.tidy(each.key, named)
-            elif each.key not in named:
-                store.remove(each.key)
+        unnamed = {each.key for each in due} - runs - named
+        left = unnamed - store.remove_all(unnamed)
+        left |= {each.key for each in due if each.key in runs and not copies.tidy(each.key)}
         remove_empty_directories(runs)
         with writing() as db:
-            copies.discarded(db, [each.id for each in due])
+            copies.discarded(db, [each.id for each in due if each.key not in left])
+            copies.put_off_discards(db, [each.id for each in due if each.key in left], REMOVE_AGAIN)
 
 
 def discard_backups() -> None:
@@ -126,7 +130,7 @@ def discard_backups() -> None:
     with reading() as db:
         stores = [each for each in copies.stores_with_discards(db) if each.startswith(BACKUP)]
     for store_id in stores:
-        with suppress(HostError, FileError, InputError):  # the next housekeeping tries again
+        with suppress(HostError, FileError, InputError, StoreAwayError):  # the next housekeeping tries again
             _discard_on(store_id)
 
 
@@ -140,8 +144,10 @@ def _discard_on(store_id: str) -> None:
                 named = {key for run in {each.key.partition("/")[0] for each in due} for key in copies.named(db, run)}
             if not due:
                 return
+            check_host(connection, host, store_id)  # before and after: removing from an empty mount point succeeds too
             for path in (host.spec.within(each.key) for each in due if each.key not in named):
                 for name in filter(None, [path, host.spec.partial_name(path)]):
                     connection.attempt(methodcaller("remove", name))
+            check_host(connection, host, store_id)
             with writing() as db:
                 copies.discarded(db, [each.id for each in due])

@@ -269,6 +269,7 @@ def _queue(network: Network, owner: Owner, arrivals: list[Arrival], result: Subm
     with writing() as db:
         receipts = intake.take_in(db, network, arrivals, "submitted")
         check_owner(db, owner.id)
+    store.note_named(owner.id, [a.file["copy_key"] for a, r in zip(arrivals, receipts, strict=True) if r.copy_used])
     for arrival, receipt in zip(arrivals, receipts, strict=True):
         if not receipt.copy_used:
             store.remove(arrival.file["copy_key"])

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from deployments.wake import LOST_AFTER, start_replication
 from models import copies, runs, store
@@ -13,10 +14,11 @@ from models.fleet import fleet, look_again, report_for_duty
 from models.ledger import reading
 from models.settings import settings
 from rules.errors import TradewindError
-from tasks import housekeeping, replication
+from tasks import housekeeping, replication, stores
 from tasks.agenda import wake_owed, wake_waiting
 
 TICK = 1.0
+SLOW_TICK = 10.0
 
 
 def _attempt(chore: Callable[[], object]) -> None:
@@ -31,13 +33,22 @@ def _attempt(chore: Callable[[], object]) -> None:
 class Watch:
     def __init__(self) -> None:
         self._ended = threading.Event()
-        self._live: set[tuple[str, str]] | None = None
+        self._live: set[tuple[str, str, bool]] | None = None
         self._asked_at = 0.0
 
     def __enter__(self) -> None:
         report_for_duty()
         look_again()
-        for chore in (self._beat, self._look):
+        own_store = stores.OwnStore()
+        _attempt(own_store.look)
+        # A thread for each that may hang on a disk or a server.
+        for chore in (
+            self._beat,
+            self._look,
+            partial(self._repeat, TICK, own_store.look),
+            partial(self._repeat, TICK, replication.discard_here),
+            partial(self._repeat, SLOW_TICK, stores.follow_absences),
+        ):
             threading.Thread(target=chore, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
@@ -49,15 +60,19 @@ class Watch:
         while not self._ended.wait(settings().dead_after / 15):
             _attempt(report_for_duty)
 
+    def _repeat(self, pause: float, chore: Callable[[], object]) -> None:
+        while not self._ended.wait(pause):
+            _attempt(chore)
+
     def _look(self) -> None:
-        chores = housekeeping.reclaim, wake_owed, self._follow_fleet, self._start_replication, replication.discard_here
+        chores = housekeeping.reclaim, wake_owed, self._follow_fleet, self._start_replication
         while not self._ended.wait(TICK):
             for chore in chores:
                 _attempt(chore)
 
     def _follow_fleet(self) -> None:
-        """When a Mover comes or goes, copies are made up for and its work goes to others."""
-        live = {(mover.name, mover.store) for mover in fleet().movers.values() if mover.live}
+        """When a Mover or its store comes or goes, copies are made up for and its work goes to others."""
+        live = {(mover.name, mover.store, not mover.store_away) for mover in fleet().movers.values() if mover.live}
         if self._live is not None and live != self._live:
             with reading() as db:
                 feeds = load_feeds(db)
@@ -73,7 +88,7 @@ class Watch:
             if any(map(runs.is_alive, mine)):
                 self._asked_at = 0.0
                 return
-            wanted = copies.has_errands(db, store.identity())
+            wanted = not fleet(db).me.store_away and copies.has_errands(db, store.identity())
         if wanted and time.monotonic() - self._asked_at > LOST_AFTER:
             start_replication(settings().group, settings().mover_name)
             self._asked_at = time.monotonic()

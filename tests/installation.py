@@ -192,7 +192,7 @@ class Installation:
         self.run("wait", destination, "--timeout", "90s")
 
     def stored(self):
-        return [path for path in (self.home / "store").rglob("*") if path.is_file() and path.name != store.IDENTITY]
+        return [path for path in (self.home / "store").rglob("*") if path.is_file() and path.name[0] != "."]
 
     # What the Prefect server has.
 
@@ -246,5 +246,5 @@ def _forget_settings():
     fleet.look_again()
     if ledger.engine.cache_info().currsize:
         ledger.engine().dispose()
-    for cached in (settings, ledger.engine, store.root, api._client):
+    for cached in (settings, ledger.engine, store.root, store._identity, api._client):
         cached.cache_clear()

@@ -265,6 +265,7 @@ def test_every_replicated_file_arrives_whatever_befalls_the_movers_and_the_serve
     world.movers["m1"].kill_everything()
     shutil.rmtree(world.movers["m1"].home / "store")
     world.launch("m1")
+    world.movers["m1"].spawn("tradewind", "declare-lost", "--yes")
     some_more_arrive()
     with frozen(world.movers["m2"]):
         eventually(lambda: not tw.transfers("STORM", "mover=m2 status=EXEC"), 60)

@@ -4,17 +4,19 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from models import suspension
-from rules.errors import TradewindError
+from rules.errors import NoInstallationError, TradewindError, UnavailableError
 from rules.names import printable
 
 _GROUPS = {
-    "Running": {"service": ["up", "mover", "demo", "env"]},
+    "Running": {"service": ["up", "mover", "demo", "env"], "stores": ["declare-lost"]},
     "Configuring": {
         "catalogue": ["apply", "export", "preview", "trust"],
         "importing": ["import-ecpds"],
@@ -33,6 +35,8 @@ _GROUPS = {
         "explain": ["why", "changes"],
     },
 }
+_INSTALLING = {"up", "mover", "demo", "apply", "import-ecpds", "credentials set", "user add"}  # these may make a home
+_LEDGER_LAST = {"env", "credentials set", "declare-lost"}  # these could finish without meeting the ledger
 
 app = App(
     name="tradewind",
@@ -57,7 +61,7 @@ def main() -> None:
     _start_quickly()
     suspension.only_between_writes()
     try:
-        app(sys.argv[1:], exit_on_error=False, print_error=False)
+        _run(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -67,6 +71,40 @@ def main() -> None:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _run(words: list[str]) -> None:
+    function, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+    with ExitStack() as stack:
+        if function.__module__.startswith(__name__):  # and not the help or the version
+            command = " ".join(app.parse_commands(words)[0])
+            stack.enter_context(_installation(command, dry_run=given.arguments.get("dry_run", False)))
+        try:
+            function(*given.args, **given.kwargs)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+@contextmanager
+def _installation(command: str, *, dry_run: bool) -> Iterator[None]:
+    """Only a command that is meant to makes an installation, so that a mistyped home is an error."""
+    from models import ledger
+    from models.settings import without_installing
+    from tradewind.cli.output import warn
+
+    with ExitStack() as stack:
+        if dry_run or command not in _INSTALLING:
+            stack.enter_context(without_installing())
+        if command in _LEDGER_LAST:
+            with suppress(UnavailableError):
+                ledger.engine()
+        if dry_run and command in _INSTALLING:
+            try:
+                ledger.engine()
+            except NoInstallationError as error:
+                warn([f"compared with an empty catalogue, because {error}"])
+                stack.enter_context(ledger.stand_in())
+        yield
 
 
 def _start_quickly() -> None:

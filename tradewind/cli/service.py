@@ -5,15 +5,17 @@ import shlex
 
 from deployments.environment import client_variables
 from models.settings import settings
-from tradewind.cli.output import say
+from tradewind.cli.output import say, warn
 
 
 def up() -> None:
     """Run the Prefect server, a Mover and the console in the foreground, until SIGINT or SIGTERM."""
+    from deployments.server_files import check_server_files
     from tradewind.launcher import running, way_in
 
     config = settings()
     say(f"Starting in {config.home}")
+    warn(check_server_files())
     with running(say) as stopping:
         login = "; `tradewind env` shows its password" if config.api_auth else ""
         say(way_in())
