@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from deployments.objects import Job
 from deployments.wake import LOST_AFTER, owe, start_run, take_owed, wake
-from models import deliveries, retrievals
+from models import deliveries, retention, retrievals
 from models.feeds import Feed, destination_row, lines, load_feeds
 from models.fleet import Mover, fleet
 from models.ledger import reading
@@ -79,7 +79,8 @@ def _deliveries(db: Connection, feed: Feed, row: Destination, mover: Mover | Non
 
 def _retrievals(db: Connection, feed: Feed, mover: Mover | None) -> Agenda:
     agenda, states = Agenda(), lines(db, feed.id)
-    for host in () if mover and mover.continental else feed.origins.values():
+    stores_nothing = mover and (mover.continental or (mover.store_away and not retention.overflows(feed, db)))
+    for host in () if stores_nothing else feed.origins.values():
         if is_open(feed, host, mover) and (line := states.get(host.id)):
             duty = Duty(feed, host, host.id, on_trial=bool(line.failures))
             agenda.add(duty, len(retrievals.head(db, feed, host.id, ENOUGH)), line.retry_at)

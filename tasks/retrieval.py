@@ -327,6 +327,8 @@ class Retrieval(Work):
                 claims = retrievals.claim(db, feed, host, self.owner.id, len(indexes), room, SMALL if ahead else None)
                 for index, claim in zip(indexes, claims, strict=False):
                     answers[index].append(claim)
+        used = (each.arrival for each, receipt in zip(fetched, receipts, strict=True) if receipt.copy_used)
+        store.note_named(self.owner.id, [arrival.file["copy_key"] for arrival in used])
         for each, receipt in zip(fetched, receipts, strict=True):
             if receipt.copy_used:
                 self.tally.add(each.arrival.file["size"])

@@ -9,7 +9,7 @@ def test_a_dry_run_reports_writes_the_catalogue_and_imports_nothing(offline, tmp
     assert "Would import 3 Destinations, 6 Hosts and 6 blocks." in report
     assert "--mark-seen" in report
     assert "hush" not in report + output.read_text() + str(offline.json("import-ecpds", SAMPLE, "--dry-run"))
-    assert offline.json("status") == []
+    assert not offline.home.exists()
     assert "Would make 9 changes." in offline.run("apply", output, "--dry-run")
     assert "takes a new file" in offline.refusal("import-ecpds", SAMPLE, "--dry-run", "--output", output)
 
