@@ -16,6 +16,7 @@ from models.moves import Where, forget, move
 from models.reach import held_in
 from models.settings import settings
 from models.tables import EXPIRING, destinations, discards, files, runs, transfers
+from models.unrouted import UNROUTED
 from rules.errors import StoreAwayError, StoreFullError
 from rules.events import Event
 from rules.statuses import FINISHED, RUNNING, Status
@@ -75,7 +76,7 @@ def purge(destination_id: int | None = None) -> int:
 def _purge_batch(destination_id: int, where: Where, count: int) -> int | None:
     """Purge up to `count` transfers, soonest first. Returns the bytes let go of, or None if none matched."""
     with writing() as db:
-        destination_row(db, destination_id, lock=True)
+        name = destination_row(db, destination_id, lock=True).name
         query = sa.select(transfers.c.id).where(transfers.c.destination_id == destination_id, where)
         if away := fleet(db).away_stores:
             query = query.where(~held_in(away))
@@ -83,7 +84,11 @@ def _purge_batch(destination_id: int, where: Where, count: int) -> int | None:
             return None
         these = transfers.c.id.in_(ids)
         reason = "expired in HOLD"
-        move(db, these & (transfers.c.status == Status.HOLD), Status.STOP, reason, error=reason)
+        resting = these & (transfers.c.status == Status.HOLD)
+        if targets := db.scalars(sa.select(transfers.c.target).where(resting, transfers.c.error == UNROUTED)).all():
+            message = f"{counted(len(targets), 'file')} expired that no alias rule had taken"
+            give(db, Event.EXPIRED, name, message, count=len(targets), targets=targets)
+        move(db, resting, Status.STOP, reason, error=reason)
         size, keys = let_go(db, destination_id, these)
     remove_copies(keys)
     return size

@@ -11,7 +11,8 @@ from typing import cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import copies, store
+from models import attempts, copies, crashes, store
+from models.attempts import Ending
 from models.ledger import reading, writing
 from models.moves import leave_litter, move, requeue
 from models.settings import settings
@@ -75,7 +76,7 @@ def check_owner(db: Connection, run_id: str) -> None:
         raise InterruptError(TAKEN_OVER)
 
 
-def take_back(run: Run, reason: str) -> None:
+def take_back(run: Run, reason: str, *, crashed: bool = False) -> None:
     """Requeue a run's transfers and free its slots. From then on it can record nothing."""
     with writing() as db:
         destination = sa.select(destinations.c.id).where(destinations.c.id == run.destination_id)
@@ -83,8 +84,12 @@ def take_back(run: Run, reason: str) -> None:
         db.execute(runs.update().where(runs.c.id == run.id).values(dead=True))
         its = transfers.c.run_id == run.id
         leave_litter(db, its)
-        requeue(db, its, Status.INTR, reason)
-        move(db, its, Status.SCHE, reason, requeues=transfers.c.requeues + 1)
+        attempts.record_unsuccessful(db, its, Ending.INTERRUPTED, reason)
+        if crashed:
+            crashes.put_off_culprits(db, run.id)
+        count = crashes.ONE_MORE if crashed else 0
+        requeue(db, its, Status.INTR, reason, crashes=count)
+        move(db, its, Status.SCHE, reason, requeues=transfers.c.requeues + 1, crashes=count)
         db.execute(slots.delete().where(slots.c.run_id == run.id, slots.c.lease_id.is_(None)))
         db.execute(slots.update().where(slots.c.run_id == run.id).values(run_id=NOBODY, limits={}, line=""))
         cut_cycles = associations.update().where(associations.c.discovery_run_id == run.id)
@@ -110,5 +115,5 @@ def reclaim(destination_id: int | None = None) -> list[Run]:
     for run in dead:
         _end_if_frozen(run)
     for run in dead:
-        take_back(run, "its run died")
+        take_back(run, "its run died", crashed=True)
     return dead

@@ -9,6 +9,7 @@ from functools import cache, partial
 
 from deployments.objects import Job
 from models import absences, deliveries, litter, retention, store
+from models.attempts import Ending
 from models.events import NAMED_FILES, give
 from models.feeds import Feed
 from models.fleet import fleet
@@ -168,10 +169,12 @@ class Delivery(Work):
             except FileError as error:
                 sender.discard(parcel.outgoing)
                 self.warn(f"{duty.host.name} refused {transfer.target}: {error}")
+                self._note_attempt(parcel, Ending.REFUSED, error)
                 self._clerk.tell(partial(Dispatch.refused, transfer=transfer, duty=duty, error=str(error)))
             else:
+                sent = parcel.outgoing.sent
                 self._clerk.tell(
-                    Delivered(transfer, duty, parcel.name, verified, parcel.file.size or 0, parcel.read_from)
+                    Delivered(transfer, duty, parcel.name, verified, sent, parcel.read_from, parcel.replaces)
                 )
             return clear()
         except (HostError, DamagedCopyError, OriginError, StoreFullError, InterruptError) as error:
@@ -226,6 +229,10 @@ class Delivery(Work):
         transfer = parcel.transfer
         lane.connection.close()
         if reason := self.owner.stop_reason:
+            self._note_attempt(parcel, Ending.INTERRUPTED, reason)
+        elif not isinstance(error, CrowdedError | StoreAwayError):  # those never got as far as trying
+            self._note_attempt(parcel, Ending.CUT if isinstance(error, HostError) else Ending.FAILED, error)
+        if reason:
             self._clerk.ask(partial(Dispatch.interrupted, transfer=transfer, reason=reason))
         elif isinstance(error, CrowdedError):
             self._clerk.ask(partial(Dispatch.untried, transfer=transfer))
@@ -242,6 +249,10 @@ class Delivery(Work):
         else:
             self.warn(f"{transfer.target} has to wait: {error}")
             self._clerk.ask(partial(Dispatch.put_off, transfer=transfer, duty=duty, error=str(error), littered=True))
+
+    def _note_attempt(self, parcel: Parcel, ending: Ending, cause: object) -> None:
+        sent = parcel.outgoing.sent
+        self._clerk.tell(lambda dispatch: dispatch.unsuccessful(parcel.transfer, ending, str(cause), sent))
 
     def _host_failed(self, lane: Lane, error: TradewindError, record: Callable[[Dispatch], None]) -> None:
         lane.connection.close()

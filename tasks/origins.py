@@ -137,7 +137,7 @@ class Borrower:
                 if origin.store:
                     check_host(connection, origin.host, origin.store)
                 raise
-            if file.checksum is None and not versions.same_version(Handling.load(file.handling).listed, read):
+            if file.checksum is None and not versions.agrees(Handling.load(file.handling).listed, read):
                 raise ChangedError
         except MissingError:
             failure = DamagedCopyError(f"{name} has no {origin.path}")

@@ -63,7 +63,8 @@ class Owner:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         with self._lock:
-            runs.take_back(self._run, self.stop_reason or "its run ended")
+            crashed = self.failure is not None and not isinstance(self.failure, TradewindError)
+            runs.take_back(self._run, self.stop_reason or "its run ended", crashed=crashed)
         with suppress(TradewindError):
             leases.release_owed()
             send_events()

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from rules.wmo import Messages
 from sqlalchemy import Connection
 
 from deployments.objects import Job
@@ -43,6 +42,7 @@ from rules.limits import Pool
 from rules.names import printable
 from rules.units import MINUTE, format_size
 from rules.verdicts import Handling, Stage
+from rules.wmo import Messages
 from tasks.agenda import Agenda, agenda_of, wake_receivers
 from tasks.clerk import Clerk
 from tasks.connections import knock

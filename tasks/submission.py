@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from models import intake, retention, retrievals, store
+from models import intake, retention, retrievals, store, unrouted
 from models.feeds import Feed, destination_row, find_feed
 from models.fleet import fleet
 from models.intake import Arrival, Outcome, Receipt
@@ -24,14 +25,17 @@ from models.settings import settings
 from rules.entries import Entry
 from rules.errors import InputError, StoreFullError
 from rules.names import clean_target
+from rules.ordering import directory_of
 from rules.scheduling import Request, Terms, queue_terms
 from rules.statuses import QUEUED, Status
 from rules.units import counted, format_time
 from rules.verdicts import Handling
+from rules.wmo import Messages
 from tasks.actions import Result, feed_named
 from tasks.agenda import wake_receivers
 from tasks.overflow import open_writer
 from tasks.owner import Owner
+from transports.writers import is_open_for_writing
 
 CHUNK = 1 << 20
 RUN_START = 0.5  # seconds: about what waking one receiver costs
@@ -45,11 +49,21 @@ class Source(NamedTuple):
     modified_at: float
 
 
+class _Stored(NamedTuple):
+    copy: store.Copy
+    cut_short: str | None  # how its last GRIB or BUFR message is, if it is
+
+
 @dataclass
 class Submitted(Result):
     receipts: list[Receipt] = field(default_factory=list)
     timed: bool = False  # a time was asked for, and is echoed back
     refused: list[str] = field(default_factory=list)  # why, for each file that was not queued
+    incomplete: dict[str, str] = field(default_factory=dict)  # by target directory, one such file
+
+    def refuse(self, path: str, target: str, reason: str) -> None:
+        self.refused.append(f"{path}: {reason}")
+        self.incomplete.setdefault(directory_of(target), path)
 
     def summary(self) -> Iterator[str]:
         outcomes = Counter(receipt.outcome for receipt in self.receipts)
@@ -153,39 +167,56 @@ def submit(
         network = load_network(db, find_feed(db, destination).id)
     feed = network.origin
     _check_store()
-    wanted = []
+    marking = {each.spec.options.scheduler.marks: each for each in network.feeds.values()}.values()
+    files: list[tuple[Source, Terms]] = []
+    marks: list[tuple[Source, Terms]] = []
     for source in sources:
         asked = request._replace(target=source.target, original=source.path, file_time=source.modified_at)
         if reason := intake.over_limit(feed, source.size, pending=0):
-            result.refused.append(f"{source.path}: {reason}")
+            result.refuse(source.path, source.target, reason)
         else:
-            wanted.append((source, queue_terms(asked, feed.name, feed.spec.options, now)))
+            is_mark = any(each.spec.options.scheduler.is_mark(source.target) for each in marking)
+            (marks if is_mark else files).append((source, queue_terms(asked, feed.name, feed.spec.options, now)))
     waker = _Waker(network, result)
     with Owner("submit") as owner, ThreadPoolExecutor(COPIERS) as copiers, closing(waker):
-        retention.make_room(feed, sum(source.size for source, _ in wanted))
+        retention.make_room(feed, sum(source.size for source, _ in files + marks))
+        size = max(BATCH // len(network.feeds), 20)
         try:
-            for batch in batches(wanted, max(BATCH // len(network.feeds), 20)):
+            for batch in chain(batches(files, size), batches(_with_all_their_files(marks, result), size)):
                 arrivals = []
-                files = [source for source, _ in batch]
-                each = map if max(source.size for source in files) < store.SMALL else copiers.map
-                copies = each(partial(_copy, feed, owner, progress), files)
-                for (source, terms), copy in zip(batch, copies, strict=True):
-                    if isinstance(copy, str):
-                        result.refused.append(f"{source.path}: {copy}")
-                    else:
-                        arrivals.append(
-                            Arrival(_file(source, terms, copy), terms, network.route(terms), force, request)
-                        )
+                each = map if max(source.size for source, _ in batch) < store.SMALL else copiers.map
+                copies = each(partial(_copy, feed, owner, progress), [source for source, _ in batch])
+                for (source, terms), stored in zip(batch, copies, strict=True):
+                    if isinstance(stored, str):
+                        result.refuse(source.path, source.target, stored)
+                        continue
+                    file, routing = _file(source, terms, stored.copy), network.route(terms)
+                    arrivals.append(
+                        Arrival(file, terms, routing, force, request, seen_at=now, cut_short=stored.cut_short)
+                    )
                 _queue(network, owner, arrivals, result)
                 waker.more_queued()
         except StoreFullError as error:
             retention.note_full(feed, error)
             raise StoreFullError(f"{error}; {len(result.receipts):,} of {len(sources):,} files were queued") from error
+    if feed.spec.aliases and not feed.disseminates:
+        unrouted.review(feed.id)
+    if count := sum(receipt.unrouted for receipt in result.receipts):
+        result.warnings.append(f"no alias rule takes {counted(count, 'file')}, and there is no Dissemination Host")
     unreached = Counter((name, why) for receipt in result.receipts for name, why in receipt.unreached.items())
     result.warnings += [
         f"{name} did not get {counted(count, 'file')}: {why}" for (name, why), count in unreached.most_common(10)
     ]
     return result
+
+
+def _with_all_their_files(marks: list[tuple[Source, Terms]], result: Submitted) -> Iterator[tuple[Source, Terms]]:
+    """Lazily, so that the other files have been queued or refused by then."""
+    for source, terms in marks:
+        if missing := result.incomplete.get(directory_of(source.target)):
+            result.refuse(source.path, source.target, f"it is a mark, and {missing} was not queued")
+        else:
+            yield source, terms
 
 
 def submit_by_reference(
@@ -209,7 +240,7 @@ def submit_by_reference(
         terms = queue_terms(asked, feed.name, feed.spec.options, now)
         remote = path if path.startswith("/") else source.spec.under_base(clean_target(path))
         handling = Handling(Entry(name), repeats=force, indexed=index)
-        if wanted.setdefault(terms.target, Wanted(remote, terms, handling)).path != remote:
+        if wanted.setdefault(terms.target, Wanted(remote, terms, handling, now, forced=force)).path != remote:
             raise InputError(f"{wanted[terms.target].path} and {remote} would both be delivered as {terms.target}")
     with writing() as db:
         destination_row(db, feed.id, lock=True)
@@ -231,20 +262,23 @@ def _check_store() -> None:
         )
 
 
-def _copy(feed: Feed, owner: Owner, progress: Callable[[int], object], source: Source) -> store.Copy | str:
+def _copy(feed: Feed, owner: Owner, progress: Callable[[int], object], source: Source) -> _Stored | str:
     """The copy, or why there is none."""
 
-    def copy(*, store_failed: bool) -> store.Copy | str:
+    def copy(*, store_failed: bool) -> _Stored | str:
         writer = open_writer(feed, owner.id, source.size, owner.check, store_failed=store_failed)
         with open(source.path, "rb", buffering=0) as file, writer:  # noqa: PTH123
-            before = os.fstat(file.fileno())
+            before, messages = os.fstat(file.fileno()), Messages()
+            if is_open_for_writing(file.fileno()):
+                return "a program still has it open for writing"
             while data := file.read(min(CHUNK, before.st_size + 1)):
                 writer.write(data)
+                messages.update(data)
                 progress(len(data))
             after = os.fstat(file.fileno())
             if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
                 return "it changed while it was being read"
-            return writer.finish()
+            return _Stored(writer.finish(), messages.cut_short)
 
     try:
         try:
@@ -274,6 +308,8 @@ def _queue(network: Network, owner: Owner, arrivals: list[Arrival], result: Subm
         if not receipt.copy_used:
             store.remove(arrival.file["copy_key"])
         if receipt.outcome is Outcome.REFUSED:
-            result.refused.append(f"{arrival.file['original']}: {receipt.reason}")
-        else:
-            result.receipts.append(receipt)
+            result.refuse(arrival.file["original"], receipt.target, str(receipt.reason))
+            continue
+        result.receipts.append(receipt)
+        if arrival.cut_short and receipt.outcome is Outcome.QUEUED:
+            result.warnings.append(f"{arrival.file['original']} is queued although {arrival.cut_short}")

@@ -139,6 +139,12 @@ def test_a_mark_behind_a_failed_file_is_a_problem_that_an_operator_can_end(tw, w
     assert [event for event in events() if "problem" in event] == ["problem.started", "problem.ended"]
 
 
+def test_a_mark_is_refused_with_a_file_of_its_directory(tw, write):
+    with write("a").open("a"):
+        assert "it is a mark, and" in tw.refusal("submit", "D", write("a"), write("_SUCCESS", ""))
+    assert tw.transfers("D") == []
+
+
 def test_a_destination_can_name_its_own_marks_or_none(tw, write):
     for marks, repeats in ("*.flag, END", True), ("none", False):
         tw.apply({}, {"D": {"hosts": {"out": 1}, "properties": {"scheduler.marks": marks}}})
