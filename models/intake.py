@@ -223,7 +223,7 @@ class _Intake:
     def _place(self, index: int, feed: Feed, terms: Terms, sender: str | None = None) -> None:
         arrival, receipt = self._arrivals[index], self._receipts[index]
         file, retrieval = arrival.file, None if sender else arrival.retrieval
-        columns = self._columns(index, feed, terms) | {"keeps_file": file["copy_key"] is not None}
+        columns: Columns = self._columns(index, feed, terms) | {"keeps_file": file["copy_key"] is not None}
         new = Version(columns["product"], arrival.seen_at, file["checksum"])
         latest = self._latest.get((feed.id, terms.target, new.product))
         goes_anyway = arrival.force or (columns["mark"] and not arrival.reread)

@@ -15,7 +15,7 @@ from models import sqlite
 from models.settings import IDENTITY, may_install, settings
 from rules.errors import InputError, LedgerError, NoInstallationError, UnavailableError
 
-SCHEMA = "0003"  # the newest migration
+SCHEMA = "0002"  # the newest migration
 BATCH = 1000  # rows a statement or transaction, where there may be any number: lanes get a turn in between
 CHECKED_AT_OPEN = 2 << 20  # bytes: an SQLite ledger up to this size is read whole in a few milliseconds
 

@@ -28,7 +28,7 @@ _NEW_HISTORY = history.insert()
 def waits_for_one_in(statuses: Sequence[Status], if_a_mark: Sequence[Status] = ()) -> Where:
     """Whether the transfer that must go first has such a status."""
     first = transfers.alias("first")
-    in_the_way = first.c.status.in_(_literally(statuses))
+    in_the_way: Where = first.c.status.in_(_literally(statuses))
     if if_a_mark:
         in_the_way |= transfers.c.mark & first.c.status.in_(_literally(if_a_mark))
     return transfers.c.waits_for.is_not(None) & sa.exists().where(first.c.id == transfers.c.waits_for, in_the_way)

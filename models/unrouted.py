@@ -15,7 +15,7 @@ UNROUTED = "no alias rule takes it, and there is no Dissemination Host"
 def review(destination_id: int | None = None) -> None:
     """They are a Problem for as long as they rest there."""
     query = (
-        sa.select(*destinations.c["id", "name"], sa.func.count(), sa.func.min(transfers.c.target))
+        sa.select(destinations.c.id, destinations.c.name, sa.func.count(), sa.func.min(transfers.c.target))
         .select_from(transfers.join(destinations))
         .where(sa.text(RESTING_IN_ERROR), transfers.c.error == UNROUTED)
         .group_by(*destinations.c["id", "name"])

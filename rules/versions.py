@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rules.entries import Entry
 from rules.units import HOUR, MINUTE
 
-OLD = 5 * MINUTE  # by the server's own clock
+SURELY_FINISHED = 5 * MINUTE  # by the server's own clock
 EARLIEST = datetime(2001, 1, 1, tzinfo=UTC).timestamp()  # a clock that was never set starts in 1970, 1980 or 2000
 WIDEST_OFFSET = 14 * HOUR  # of a time zone from UTC
 ZONE_STEP, WIDEST_SHIFT = 15 * MINUTE, 26 * HOUR
@@ -72,7 +72,7 @@ def old_beyond_doubt(entry: Entry, now: float) -> bool:
     if entry.time is None or entry.time < EARLIEST:
         return False
     if entry.age is not None:
-        return entry.age > OLD + entry.precision
+        return entry.age > SURELY_FINISHED + entry.precision
     return now - entry.time > WIDEST_SHIFT + entry.precision
 
 

@@ -352,10 +352,11 @@ def _choose_deletions(feed: Feed, result: Survey) -> None:
         if done.get(key) in safe:
             result.to_delete[key] = file._replace(entry=file.entry._replace(etag=result.record(key).entry.etag))
     for path, file in result.unwanted.items():
-        known = result.known.get(path)
-        if known is None or not versions.at_rest(known.entry, file.entry):
-            known = result.news[path] = first_seen(file.entry, result.look)
-        if may_delete(known, result.look):
+        if path not in result.known or not versions.at_rest(result.known[path].entry, file.entry):
+            result.news[path] = first_seen(file.entry, result.look)
+        elif result.known[path].missing:
+            result.news[path] = result.known[path]._replace(missing=False)
+        if may_delete(result.record(path), result.look):
             result.to_delete[path] = file
         else:
             result.passed_over[path] = PassedOver(file.entry, _DELETED_LATER)

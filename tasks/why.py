@@ -235,7 +235,7 @@ def _obstacles(feed: Feed, pool: Pool, *, busy: bool) -> Iterator[Finding]:
             yield Finding(f"A connection limit of 0 lets nothing start on {host.name}", "Raise `max_connections`")
         elif busy:
             yield from _full_limits(feed, host)
-    if busy and not blocked and not attended:
+    if busy and not blocked and not attended and not fleet().away_stores:
         yield _no_run(feed.spec.transfer_group)
 
 

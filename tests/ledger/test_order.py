@@ -116,6 +116,7 @@ def test_a_mark_waits_for_the_files_of_its_directory_and_goes_each_time(tw, writ
         assert "_SUCCESS is for a" in tw.run("why", "D")
         lane.deliver(a)
         assert lane.drain() == ["/out/_SUCCESS"]
+        lane.deliver(others[-1])
         tw.run("submit", "D", tmp_path / "run")
         assert lane.drain() == ["/out/_SUCCESS"]
 

@@ -4,11 +4,7 @@ import time
 
 from models.ledger import BATCH
 from tests.installation import eventually
-
-
-def discover(tw, destination):
-    tw.run("discover", destination)
-    tw.wait(destination)
+from tests.service.steps import age_records, discover
 
 
 def test_a_fresh_file_is_taken_on_the_second_look_and_a_growing_one_is_left(tw, feed, site, write):
@@ -96,7 +92,7 @@ def test_a_failed_or_empty_listing_forgets_nothing(tw, feed, site, write, tmp_pa
 
 def test_a_directory_that_shifts_by_a_time_zone_has_not_changed(tw, feed, site, write):
     source = site("in")
-    paths = [write(f"in/{file}", age=86400) for file in "abc"]
+    paths = [write(f"in/{file}") for file in "abc"]
     destination = feed(source.host("acquisition"))
     discover(tw, destination)
     for path in paths:
@@ -168,16 +164,21 @@ def test_deleteoriginal_deletes_what_is_stored_and_takes_the_name_again(tw, feed
     write("in/unreadable")
     source.refuse = lambda path: path == "/unreadable"
     destination = feed(source.host("acquisition", directory="[deleteoriginal=yes]/"), recipient.host())
-    for _ in range(2):
-        os.utime(write("in/a"), (1e9, 1e9))
-        discover(tw, destination)
-        eventually(lambda: list(source.files()) == ["unreadable"])
+    os.utime(write("in/a"), (1e9, 1e9))
+    discover(tw, destination)
+    eventually(lambda: list(source.files()) == ["unreadable"])
+
+    os.utime(write("in/a"), (1e9, 1e9))
+    discover(tw, destination)
+    age_records(300)
+    discover(tw, destination)
+    assert list(source.files()) == ["unreadable"]
     assert recipient.published == ["/a", "/a"]
 
 
 def test_a_delete_line_removes_old_files_but_none_that_awaits_retrieval(tw, feed, site, write):
     source = site("in")
-    for file, age in [("old.log", 7200), ("young.log", 600), ("old.grib", 7200)]:
+    for file, age in [("old.log", 200_000), ("young.log", 600), ("old.grib", 200_000)]:
         write(f"in/{file}", age=age)
     source.refuse = lambda path: True
     destination = feed(source.host("acquisition", directory="/{.*grib}\n[action=delete;fileage>1h]/"))

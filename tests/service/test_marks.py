@@ -1,6 +1,5 @@
 from tests.installation import eventually
-from tests.service.test_acquisition import discover
-from tests.service.test_readiness import growing
+from tests.service.steps import discover, growing
 
 
 def test_a_listed_mark_follows_files_that_settle_or_download_slowly_also_at_an_alias(tw, feed, site, write):

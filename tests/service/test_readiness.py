@@ -1,51 +1,22 @@
 """Files that are not finished, or not the version that they seem to be."""
 
-import itertools
 import threading
 import time
-from contextlib import contextmanager
 from email.utils import formatdate
 
 import pytest
 
-from models.ledger import writing
-from models.tables import records
 from tests.installation import eventually
 from tests.servers.scripted_http import Answer, ScriptedHttpServer
 from tests.service.conftest import POLLED_BY_HAND
-from tests.service.test_acquisition import discover
+from tests.service.steps import age_records, discover, growing
 
 DAY = 86400
 GRIB = b"GRIB\0\0\0\x02" + (5000).to_bytes(8) + b"\0\0\0\x15\x01".ljust(4980, b"\0") + b"7777"
 
 
-def age_records(seconds):
-    """As if discovery's looks so far had been that much earlier."""
-    with writing() as db:
-        times = {name: records.c[name] - seconds for name in ("looked_at", "noticed_at")}
-        db.execute(records.update().values(times))
-
-
 def problems(tw, destination):
     return " ".join(tw.json("status", destination)["problems"])
-
-
-@contextmanager
-def growing(write, path, age):
-    """Its time is put back after every write."""
-    stop = threading.Event()
-
-    def grow():
-        for size in itertools.takewhile(lambda _: not stop.wait(0.01), itertools.count(2)):
-            write(f"{path}.tmp", "x" * size, age).rename(first)
-
-    first, writer = write(path, "x", age), threading.Thread(target=grow)
-    writer.start()
-    try:
-        yield first
-    finally:
-        stop.set()
-        writer.join()
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ def upgrade() -> None:
     _add_attempts()
     _add_order()
     _add_to_records()
+    _add_absences()
 
 
 def _add_columns(table: str, **columns: tuple[sa.types.TypeEngine[Any], Any]) -> None:
@@ -140,4 +141,18 @@ def _add_to_records() -> None:
     taken_time = "CASE WHEN stage != 'settling' AND time <= :now THEN time END"
     op.execute(
         sa.text(f"UPDATE record SET noticed_at = looked_at, taken_time = {taken_time}").bindparams(now=time.time())
+    )
+
+
+def _add_absences() -> None:
+    op.create_table(
+        "moverabsence",
+        sa.Column("mover", sa.String(), sa.ForeignKey("mover.name", ondelete="CASCADE"), primary_key=True),
+        sa.Column("cause", sa.Text(), nullable=False),
+    )
+    op.create_table(
+        "hoststore",
+        sa.Column("host_id", ID, sa.ForeignKey("host.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("place", sa.Text(), nullable=True),
+        sa.Column("cause", sa.Text(), nullable=True),
     )
