@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 MOST_ENTRIES = 1_000_000  # in one look at a Host
 
+# Faults that any method may find.
+NOT_WITHIN = "is listed, but not as a name in this directory"
+UNKNOWN_TYPE = "is listed with a type that is not known"
+
 
 class Kind(Enum):
     FILE = "file"
     DIRECTORY = "directory"
     OTHER = "other"  # a device, a socket, a link that leads nowhere
+    UNREAD = "unread"  # a row that we can't read, and so may be a file; the name is the row's text
 
 
 class Entry(NamedTuple):
@@ -27,6 +32,8 @@ class Entry(NamedTuple):
     zoned: bool = True  # False if the server's text names no zone, so that `time` rests on a setting or a guess
     age: float | None = None  # seconds since `time` by the server's own clock, if it tells that and both have a zone
     atomic: bool = False  # this version appeared whole, as in an object store, and so is known to be finished
+    fault: str | None = None  # why it can't be fetched or listed, though its name is known
+    fetch_as: str | None = None  # what stands for the name's last segment in its path: a link with its query
 
     def aged(self, clock: float | None) -> "Entry":
         """With its age, given what the server's own clock said when it was listed."""

@@ -16,7 +16,7 @@ from rules import versions
 from rules.entries import MOST_ENTRIES, Entry
 from rules.errors import FileError, InputError, MissingError
 from rules.listing import BrokenLine, Line, Selected, Skipped
-from rules.listing.line import _LINK as LINK
+from rules.listing.line import LINK
 from rules.ordering import directory_of, product_of
 from rules.properties.cloud import StoreOptions
 from rules.properties.http import WebOptions

@@ -23,15 +23,23 @@ _PATIENCE, _EARNED_BY_AN_ENTRY = 1.5, 0.0005
 _PLAIN_NAME = re.compile(rf"(?!\.\.?\Z)[ -.0-\[\]-~]{{1,{LONGEST_TARGET}}}")  # already a clean target
 _ABSOLUTE = re.compile(r"[/\\]|\w+://")
 
+LINK = Skipped("is a symbolic link, and useSymlink is off")
+"""Only for a link that passes the line's tests."""
+
 _DIRECTORY = Skipped("is a directory")
+_LINKED_DIRECTORY = Skipped("is a symbolic link to a directory, which is never followed")
 _NOT_A_FILE = Skipped("is not a regular file")
-_LINK = Skipped("is a symbolic link, and useSymlink is off")
+_BROKEN_LINK = Skipped("is a symbolic link that leads to no file that can be read", problem=True)
+_UNREAD = Skipped("this row of the listing can't be read", problem=True)
 _NESTED = Skipped("is in a sub-directory, and listRecursive is off")
 _HIDDEN = Skipped("is hidden: its name starts with a dot")
 _TEMPORARY = Skipped("has a temporary name")
 _NO_TIME = Skipped("its time is unknown")
 _NO_SIZE = Skipped("its size is unknown")
 _OUTSIDE = Skipped("its name leads out of the directory", problem=True)
+
+PROBLEMS_IF_NONE_SELECTED = frozenset([LINK, _LINKED_DIRECTORY, _NESTED, _NO_TIME, _NO_SIZE])
+"""Verdicts on what may be wanted. Beside selected files they are usual; without any, the feed is getting nothing."""
 
 
 def listing_facts(options: AcquisitionOptions, host: HostFacts, now: float) -> FileFacts:
@@ -102,20 +110,20 @@ class Line:
 
     def descends(self, entry: Entry) -> bool:
         """Whether to list this entry too. Links are never followed, because they can form loops."""
+        return entry.link is None and not entry.fault and self._wants_directory(entry)
+
+    def _wants_directory(self, entry: Entry) -> bool:
         return (
             self.recursive
             and entry.kind is Kind.DIRECTORY
-            and entry.link is None
-            and not _leads_out(entry.name)
+            and (bool(entry.fault) or not _leads_out(entry.name))
             and not (self._skips_unfinished and entry.name.rpartition("/")[2].startswith("."))
         )
 
     def judge(self, entry: Entry, now: float) -> Selected | Skipped:
         """`entry.name` is relative to `path`. Never raises."""
-        if entry.kind is not Kind.FILE:
-            return _DIRECTORY if entry.kind is Kind.DIRECTORY else _NOT_A_FILE
-        if entry.link is not None and not self.options.use_symlink:
-            return _LINK
+        if entry.kind is not Kind.FILE and (skipped := self._by_kind(entry)):
+            return skipped
         if self.given_up:
             return self.given_up
         started = perf_counter()
@@ -127,7 +135,7 @@ class Line:
                 self._patience += _EARNED_BY_AN_ENTRY
             if not skipped and self._measures:
                 skipped = self._by_size_and_age(entry, now)
-            return skipped or self._select(entry)
+            return skipped or self._obstacle(entry) or self._select(entry)
         except FileError as error:
             self._spend(perf_counter() - started, str(error))
             return Skipped(str(error), problem=True)
@@ -136,6 +144,26 @@ class Line:
         self._patience -= seconds
         if self._patience < 0:
             self.given_up = Skipped(f"the line was given up for this cycle: {cause}", problem=True)
+
+    def _by_kind(self, entry: Entry) -> Skipped | None:
+        """None for what may stand for a file, and so is put to the line's tests."""
+        if entry.kind is Kind.UNREAD:
+            return Skipped(entry.fault, problem=True) if entry.fault else _UNREAD
+        if entry.kind is Kind.OTHER:
+            return _NOT_A_FILE if entry.link is None and not entry.fault else None
+        if self.descends(entry) or not self._wants_directory(entry):
+            return _DIRECTORY
+        return Skipped(entry.fault, problem=True) if entry.fault else _LINKED_DIRECTORY
+
+    def _obstacle(self, entry: Entry) -> Skipped | None:
+        """Why an entry that passes the line's tests is not taken all the same."""
+        if entry.fault:
+            return Skipped(entry.fault, problem=True)
+        if entry.link is None:
+            return None
+        if not self.options.use_symlink:
+            return LINK
+        return None if entry.kind is Kind.FILE else _BROKEN_LINK
 
     def _by_name(self, name: str) -> Skipped | None:
         last = name.rpartition("/")[2]
@@ -182,6 +210,8 @@ class Line:
             template = self.options.target
             target = template.render(self.facts(entry)) if template else self.initial_target(entry)
             target = rewritten_target(target, name)
+        if entry.fetch_as:
+            name = name[: name.rfind("/") + 1] + entry.fetch_as
         return Selected(self.path + name, target, entry, self)
 
     def initial_target(self, entry: Entry) -> str:

@@ -28,7 +28,7 @@ class Selected(NamedTuple):
     def key(self) -> str:
         """What to remember the file by, within its Destination and Host."""
         options = self.line.options
-        key = self.path
+        key = self.line.path + self.entry.name
         if options.unique_by_target_only:
             key = self.target
         elif options.use_target_as_unique_name:

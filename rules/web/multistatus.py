@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import cast
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
-from rules.entries import Entry, Kind
+from rules.entries import NOT_WITHIN, Entry, Kind
 from rules.errors import FileError
 from rules.web.facts import bare_etag, http_facts, whole_number
 from rules.web.urls import is_name, segments
@@ -27,6 +27,8 @@ class Multistatus:
         self._last_tag = ""
         self._unfinished = 0  # bytes since the last whole response, which are held as a tree
         self._by_parent: defaultdict[tuple[str, ...], list[Entry]] = defaultdict(list)
+        self._has_rows = False
+        self._missing = 0  # responses that say 404
 
     def feed(self, data: bytes) -> None:
         with _well_formed():
@@ -54,7 +56,26 @@ class Multistatus:
             if own.kind is not Kind.DIRECTORY:
                 raise FileError("it is not a directory")
             directory = (*parent, own.name)
-        return [entry for entry in self._by_parent[directory] if is_name(entry.name)]
+        members = list(self._members(directory))
+        if not members and self._missing:
+            raise FileError("the server says of all that it lists that it is missing")
+        if self._has_rows and not self._by_parent:
+            raise FileError("the server's listing has no entry that can be read")
+        return members
+
+    def _members(self, directory: tuple[str, ...]) -> Iterator[Entry]:
+        """Some servers list deeper than they were asked to, which loses nothing if they list the way there."""
+        below = {(*directory, entry.name) for entry in self._by_parent.get(directory, ())}
+        for parent, entries in self._by_parent.items():
+            if parent[: len(directory) + 1] in below:
+                continue
+            for entry in entries:
+                if parent == directory and is_name(entry.name):
+                    yield entry
+                elif not entry.name and entry.kind is Kind.FILE:
+                    yield Entry("(a response with no href)", kind=Kind.UNREAD)
+                elif entry.name and (*parent, entry.name) != directory[: len(parent) + 1]:
+                    yield entry._replace(fault=NOT_WITHIN)
 
     def _finish(self) -> None:
         with _well_formed():
@@ -66,6 +87,7 @@ class Multistatus:
     def _take(self) -> None:
         for _, element in cast(Iterator[tuple[str, Element]], self._parser.read_events()):
             self._last_tag = element.tag
+            self._has_rows = self._has_rows or element.tag.lower().endswith(("response", "href"))
             if element.tag == "{DAV:}response":
                 self._note(element)
                 element.clear()
@@ -76,6 +98,7 @@ class Multistatus:
         if " 507" in status:
             raise FileError("the server cut the listing short")
         if " 404" in status:
+            self._missing += 1
             return
         # A property that the server doesn't have is named too, and is empty.
         values = {each.tag: each.text for each in response.iter() if each.text}

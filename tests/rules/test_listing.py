@@ -356,3 +356,24 @@ def test_an_exploding_regex_costs_a_few_time_outs_and_no_other_line(monkeypatch)
     assert all(verdict.problem for verdict in verdicts)
     assert verdicts.count(exploding.given_up) > 99_900
     assert isinstance(plain.judge(bad, NOW), Selected)
+
+
+def test_only_a_link_that_would_be_taken_is_skipped_as_a_link():
+    wanted = only_line("[filesize>5]/d/{.*grib}")
+    assert wanted.judge(Entry("a.grib", 9, link="x"), NOW) == line.LINK
+    assert wanted.judge(Entry("a.grib", kind=Kind.OTHER, link="nowhere"), NOW) == line.LINK
+    for unwanted in Entry("latest", 9, link="x"), Entry("a.grib", 1, link="x"):
+        assert wanted.judge(unwanted, NOW) not in line.PROBLEMS_IF_NONE_SELECTED
+    directory = Entry("run", kind=Kind.DIRECTORY, link="x")
+    assert wanted.judge(directory, NOW) not in line.PROBLEMS_IF_NONE_SELECTED
+    assert only_line("/d/", recursive=True).judge(directory, NOW) in line.PROBLEMS_IF_NONE_SELECTED
+
+
+def test_a_row_that_may_be_a_wanted_file_and_cannot_be_used_is_a_problem():
+    wanted = only_line("[useSymlink=yes]/d/{.*grib}", recursive=True)
+    assert wanted.judge(Entry("? what", kind=Kind.UNREAD), NOW).problem
+    assert wanted.judge(Entry("/", kind=Kind.DIRECTORY, fault="is odd"), NOW) == ("is odd", True)
+    assert not wanted.descends(Entry("a", kind=Kind.DIRECTORY, fault="is odd"))
+    for entry in Entry("a.grib", fault="is odd"), Entry("a.grib", kind=Kind.OTHER, link="nowhere"):
+        assert wanted.judge(entry, NOW).problem
+        assert not wanted.judge(entry._replace(name="README"), NOW).problem

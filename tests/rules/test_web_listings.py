@@ -58,7 +58,7 @@ def page_of(style, files):
 
 
 def entry(name, size, time, precision=60, **more):
-    return Entry(name, size, parse_time(time), precision, **more)
+    return Entry(name, size, parse_time(time), precision, zoned=False, **more)
 
 
 def multistatus(*members, own="/obs/", end="</d:multistatus>"):
@@ -155,7 +155,7 @@ def test_a_selector_picks_the_files_out_of_any_page():
 @given(FILES)
 @settings(max_examples=25, deadline=None)
 def test_whatever_a_server_lists_is_read_back(style, files):
-    assert read(page_of(style, files)) == [Entry(name, size, time, 60) for name, (size, time) in files.items()]
+    assert read(page_of(style, files)) == [Entry(name, *facts, 60, zoned=False) for name, facts in files.items()]
 
 
 @given(FILES)
@@ -178,7 +178,20 @@ def test_any_name_survives_its_url(name):
         st.sampled_from(
             [
                 *["<h1>Index of /</h1>", '<a href="', '">', "</a>", "<table>", "<td>", "<br>", "<!--", "\n", " "],
-                *["..", "/", "%2f", "[", "9999-99-99 99:99", "0001-01-01 00:00", "+99:99", "1.2.3K", "²", "\udcff"],
+                *[
+                    "..",
+                    "/",
+                    "?",
+                    "a=",
+                    "%2f",
+                    "[",
+                    "9999-99-99 99:99",
+                    "0001-01-01 00:00",
+                    "+99:99",
+                    "1.2.3K",
+                    "²",
+                    "\udcff",
+                ],
             ]
         )
         | st.text(max_size=3)
@@ -187,13 +200,14 @@ def test_any_name_survives_its_url(name):
 @settings(deadline=None)
 def test_no_page_gives_a_name_that_leaves_the_directory(parts):
     with suppress(FileError):
-        assert not [each for each in read("".join(parts)) if "/" in each.name or each.name in ("", ".", "..")]
+        names = [each.name for each in read("".join(parts)) if not each.fault]
+        assert not [name for name in names if "/" in name or name in ("", ".", "..")]
 
 
 @pytest.mark.parametrize("style", STYLES)
 def test_a_page_that_is_read_in_slices_loses_no_row(style):
     files = {f"{number:0100}": (number, number * 60) for number in range(3_000)}
-    assert read(page_of(style, files)) == [Entry(name, size, time, 60) for name, (size, time) in files.items()]
+    assert read(page_of(style, files)) == [Entry(name, *facts, 60, zoned=False) for name, facts in files.items()]
 
 
 def test_a_webdav_listing_is_found_behind_a_gateway_or_without_its_own_entry():
@@ -208,3 +222,86 @@ def test_a_webdav_listing_is_found_behind_a_gateway_or_without_its_own_entry():
 def test_a_webdav_listing_that_is_cut_short_is_an_error(end):
     with pytest.raises(FileError, match=r"not a whole|cut the listing short"):
         multistatus(("/obs/a", ""), end=end)
+
+
+INDEX = "<h1>Index of /obs</h1><pre>"
+ROW = " 02-Jan-2027 00:47 900\n"
+
+
+def links(*hrefs, label="data", row="\n"):
+    page = INDEX + "".join(f'<a href="{href}">{label}</a>{row}' for href in hrefs)
+    return {each.name: each.fault or each.fetch_as for each in read(page)}
+
+
+@pytest.mark.parametrize("path", ["get.html", "get", "a.nc", "", "get/"])
+def test_links_that_differ_only_in_their_query_are_separate_files(path):
+    name = path.replace("/", "%2F")
+    assert links(f"{path}?file=a/b", f"{path}?file=c d#top", row=ROW) == {
+        f"{name}?file=a%2Fb": f"{path}?&file=a/b",
+        f"{name}?file=c%20d": f"{path}?&file=c%20d",
+    }
+
+
+def test_a_lone_query_names_a_file_unless_the_page_names_it_without():
+    assert links("get?id=1") == {"get?id=1": "get?&id=1"}
+    assert links("a.nc?v=17", label="a.nc") == {"a.nc": "a.nc?&v=17"}
+    assert links("a.nc", "a.nc?v=17", label="a.nc") == {"a.nc": None, "a.nc?v=17": "a.nc?&v=17"}
+
+
+def test_the_index_itself_is_never_a_file():
+    sorting = ["?C=N;O=D", "./?N=A", "index.html?C=M&O=A", "index.php?sort=name&order=asc", "?page=2"]
+    assert links(*sorting, "sub/?C=N;O=D", "a.nc", "a.nc?download") == {"sub": None, "a.nc": None}
+    assert list(links("get.html", "get.html?file=a", "report.html")) == ["get.html?file=a", "report.html"]
+    assert read(INDEX + '<a href="list.html">list.html</a>', "https://example.org/obs/list.html") == []
+
+
+def test_a_key_in_a_link_is_never_kept():
+    assert links("a.nc?X-Amz-Date=1&X-Amz-Signature=hunter2") == {"a.nc": None}
+    [(name, fault)] = links("get?file=a&token=hunter2").items()
+    assert (name, "key or a signature" in fault) == ("get?...", True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '<a href="https://cdn.example.org/obs/a.nc">Temperature</a>',
+        '<a href="javascript:get(1)">a.nc</a>',
+        '<a href="#" onclick="get(1)">a.nc</a>',
+        '<a href="../">../</a>\na.nc' + ROW,
+        "</pre><table><tr><td>a.nc</td><td>2027-01-02 00:47</td><td>900</td></tr>",
+    ],
+)
+def test_an_index_of_files_with_no_usable_link_is_not_an_empty_directory(body):
+    with pytest.raises(FileError, match="links to no file in this directory"):
+        read(INDEX + body)
+
+
+def test_the_ways_round_a_site_do_not_make_an_empty_index_a_problem():
+    around = {"/": "example.org", "mailto:a@b.org": "a@b.org", "https://nginx.org": "nginx.org", "/terms.pdf": "Terms"}
+    footer = "".join(f'<a href="{href}">{label}</a> 2027-01-02 00:47\n' for href, label in around.items())
+    assert read(f'{INDEX}<a href="../">../</a>{ROW}{footer}') == []
+
+
+def test_a_listed_file_that_is_not_in_the_directory_is_given_with_its_fault():
+    page = f'{INDEX}<a href="a.nc">a.nc</a>{ROW}<a href="//cdn.example.org/1">b.nc</a>{ROW}<a href="c%3F%26">c</a>'
+    rows = [{"name": "a.nc", "type": "file"}, {"name": "x/b.nc", "type": "file"}, {"name": "c", "type": "blob"}]
+    members = multistatus(("/obs/a.nc", ""), ("/inner/b.nc", ""), ("/obs/c%2Fd", ""))
+    for entries in read(page), read(json.dumps(rows)), members:
+        assert sorted(bool(each.fault) for each in entries) == [False, True, True]
+
+
+def test_webdav_members_that_cannot_be_used_are_not_an_empty_directory():
+    assert multistatus() == multistatus(own=None) == []
+    assert [each.kind for each in multistatus(("", ""))] == [Kind.UNREAD]
+    gone = "<d:response><d:href>/obs/a</d:href><d:status>HTTP/1.1 404 Gone</d:status></d:response>"
+    for own, rows in ("/obs/", gone), (None, "<response><href>/obs/a</href></response>"):
+        with pytest.raises(FileError, match=r"missing|no entry that can be read"):
+            multistatus(own=own, end=f"{rows}</d:multistatus>")
+
+
+def test_a_time_is_zoned_only_if_its_text_names_a_zone():
+    for written, zoned in ("02-Jan-2027 00:47", False), ("2027-01-02T00:47:57Z", True):
+        assert read(f'<a href="a">a</a> {written}', zone=ZoneInfo("Europe/Berlin"))[0].zoned == zoned
+    for zone, zoned in ("GMT", True), ("CET", False):
+        [found] = multistatus(("/obs/a", f"<d:getlastmodified>Sat, 02 Jan 2027 00:47:57 {zone}</d:getlastmodified>"))
+        assert found.zoned == zoned

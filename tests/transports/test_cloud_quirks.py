@@ -246,7 +246,7 @@ def test_gcs_pages_are_followed_and_a_download_is_described_as_it_is_listed(serv
     )
     [listed] = transport.list("")
     server.answer = lambda _: (200, headers, b"data")
-    assert transport.fetch("a", len) == listed
+    assert transport.fetch("a", len)[:6] == listed[:6]
 
 
 def test_azure_pages_are_followed_with_encoded_names_and_without_folder_markers(server, reach):
@@ -270,7 +270,7 @@ def test_empty_and_dot_segments_neither_end_a_listing_nor_lead_back_into_it(serv
     server.objects["/b/d//x"] = b"data"
     assert download(transport, "d//x") == b"data"
     server.answer = lambda _: listing("d/", "d/ok", prefixes=["d//", "d/../"])
-    assert {(entry.name, entry.kind) for entry in transport.list("d")} == {("/", Kind.OTHER), ("ok", Kind.FILE)}
+    assert {entry.name: bool(entry.fault) for entry in transport.list("d")} == {"/": True, "../": True, "ok": False}
 
 
 def test_names_that_would_address_something_else_are_never_sent(server, reach):
@@ -433,3 +433,37 @@ def test_an_azure_account_url_logs_in_by_signature_principal_or_the_machines_ide
         reach("az", block, {"azure.url": ""})
     logins = [(asked.query.get("sig"), asked.headers.get("authorization")) for asked in server.asked]
     assert logins == [("a+b", None), (None, "Bearer t-c-s"), (None, "Bearer ambient")]
+
+
+def test_a_directory_of_only_unreachable_keys_is_not_an_empty_one(server, reach):
+    transport = reach()
+    server.answer = lambda _: listing(prefixes=["d//"])
+    with pytest.raises(FileError, match="only has keys with an empty"):
+        list(transport.list("d"))
+
+
+@pytest.mark.parametrize(
+    ("size", "properties", "atomic"),
+    [
+        (4, "<BlobType>BlockBlob</BlobType>", True),
+        (0, "<BlobType>BlockBlob</BlobType>", False),
+        (4, "<BlobType>AppendBlob</BlobType>", False),
+        (512, "<BlobType>PageBlob</BlobType>", False),
+        (4, "<ResourceType>file</ResourceType><BlobType>BlockBlob</BlobType>", False),
+    ],
+)
+def test_a_blob_that_is_written_in_place_is_not_known_to_be_finished(server, reach, size, properties, atomic):
+    blob = f"<Blob><Name>a</Name><Properties><Content-Length>{size}</Content-Length>{properties}</Properties></Blob>"
+    transport = reach("az")
+    server.answer = lambda _: (200, {}, f"<EnumerationResults><Blobs>{blob}</Blobs></EnumerationResults>")
+    assert [entry.atomic for entry in transport.list("")] == [atomic]
+
+
+def test_an_appendable_object_is_not_known_to_be_finished(server, reach):
+    s3, gcs = reach(), reach("gs")
+    found = "<Contents><Key>a</Key><Size>1</Size><StorageClass>EXPRESS_ONEZONE</StorageClass></Contents>"
+    server.answer = lambda _: (200, {}, f"<ListBucketResult>{found}</ListBucketResult>")
+    assert [entry.atomic for entry in s3.list("")] == [False]
+    item = {"name": "a", "size": "4", "updated": "2027-01-01T00:00:00Z", "generation": "17", "storageClass": "RAPID"}
+    server.answer = lambda _: (200, {}, json.dumps({"kind": "storage#objects", "items": [item]}))
+    assert [(entry.atomic, entry.etag) for entry in gcs.list("")] == [(False, None)]

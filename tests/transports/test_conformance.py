@@ -200,6 +200,18 @@ def test_a_listing_and_a_fetch_describe_a_file_alike(site):
     assert abs(listed.time - fetched.time) < max(listed.precision, fetched.precision)
 
 
+def test_a_listing_says_how_far_its_times_can_be_trusted_and_whether_files_appear_whole(site):
+    site.put("a", b"12345")
+    scheme, transport = site.endpoint.scheme, site.connect()
+    [listed] = transport.list(site.base)
+    assert listed.atomic == (scheme in ("s3", "gs", "az"))
+    assert listed.zoned == transport.fetch(site.path("a"), len).zoned == (listed.precision < 60)
+    if scheme in ("sftp", "ftp", "ftps"):
+        assert listed.age is None
+    else:
+        assert -2 < listed.age < 600
+
+
 def test_a_listing_gives_kinds_times_and_where_links_lead(posix_site):
     root = posix_site.root
     posix_site.put("directory/file", b"12345")

@@ -21,7 +21,7 @@ def listed(*lines, now=NOW, **options):
 
 
 def entry(name, size, time, precision=60, **others):
-    return Entry(name, size, time and parse_time(time), precision, **others)
+    return Entry(name, size, time and parse_time(time), precision, **{"zoned": False} | others)
 
 
 @pytest.mark.parametrize(
@@ -117,11 +117,11 @@ def test_mlsd_facts_ignore_case_and_may_be_missing():
         "nonsense",
     ]
     assert list(parse_mlsd(lines)) == [
-        entry("a;b=c d.txt", 812, "2027-01-01T17:52:50.125", 1),
+        entry("a;b=c d.txt", 812, "2027-01-01T17:52:50.125", 1, zoned=True),
         Entry(" x=y; z"),
         Entry("latest", kind=Kind.OTHER, link="/run 00/x"),
         Entry("old", kind=Kind.DIRECTORY),
-        Entry("nonsense", kind=Kind.OTHER),
+        Entry("nonsense", kind=Kind.UNREAD),
     ]
 
 
@@ -132,7 +132,7 @@ def test_totals_dots_and_devices_are_not_entries():
 
 def test_what_cannot_be_read_or_is_a_path_is_shown_as_it_came():
     lines = ["ls: can't open", "LONELY.TXT;1", FILE + "Dec 31 23:58 ../../etc/passwd", "LAST.TXT;2"]
-    assert listed(*lines) == [Entry(line, kind=Kind.OTHER) for line in lines]
+    assert listed(*lines) == [Entry(line, kind=Kind.UNREAD) for line in lines]
 
 
 SOME = settings(max_examples=60, deadline=None)
@@ -158,7 +158,7 @@ def test_any_file_that_ls_lists_is_read_back(name, size, time, age, zone, owners
 @given(names, sizes, times)
 def test_any_file_that_windows_or_mlsd_lists_is_read_back(name, size, time):
     at = datetime.fromtimestamp(time, UTC)
-    assert listed(f"{at:%m-%d-%y  %I:%M%p} {size:20} {name}") == [Entry(name, size, time // 60 * 60, 60)]
+    assert listed(f"{at:%m-%d-%y  %I:%M%p} {size:20} {name}") == [Entry(name, size, time // 60 * 60, 60, zoned=False)]
     assert list(parse_mlsd([f"size={size};modify={at:%Y%m%d%H%M%S};type=file; {name}"])) == [Entry(name, size, time)]
 
 

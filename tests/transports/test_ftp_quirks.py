@@ -121,7 +121,7 @@ def test_lines_that_cannot_be_read_are_listed_beside_the_others(site, server):
     server.lists(b"total 1\r\nwhat \xe9\x85 is this\n03-12-26  01:05PM  4 b\r\n" + LINE)
     listing = list(site.connect({"ftp.dateOrder": "dmy"}).list("/"))
     assert [(entry.name, entry.kind) for entry in listing] == [
-        ("what \udce9\udc85 is this", Kind.OTHER),
+        ("what \udce9\udc85 is this", Kind.UNREAD),
         ("b", Kind.FILE),
         ("a", Kind.FILE),
     ]

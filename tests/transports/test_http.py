@@ -9,7 +9,7 @@ import pytest
 
 from rules.entries import Kind
 from rules.errors import ChangedError, DamagedCopyError, FileError, HostError, MissingError
-from rules.versions import same_version
+from rules.versions import agrees
 from tests.servers import free_port
 from tests.transports.sites import deliver, download
 from tests.transports.web_sites import web_site
@@ -54,7 +54,7 @@ def test_each_style_of_index_gives_names_that_can_be_fetched(request, server, vi
         for name, entry in listed.items():
             fetched = transport.fetch(f"{directory}/{name}", len, entry.size)
             assert fetched.size == 50_000
-            assert same_version(entry, fetched)
+            assert agrees(entry, fetched)
 
 
 def test_a_directory_of_2000_files_costs_one_request(http_site):
@@ -73,7 +73,9 @@ def test_an_index_in_another_zone_never_looks_like_another_version(http_site):
         transport = http_site.open({"acquisition.serverTimeZoneId": zone})
         [listed] = transport.list(http_site.view("local"))
         assert listed.time == THEN // 60 * 60 + error
-        assert same_version(listed, transport.fetch(http_site.path("a"), len))
+        fetched = transport.fetch(http_site.path("a"), len)
+        assert (listed.zoned, listed.age, fetched.time) == (False, None, THEN)
+        assert agrees(listed, fetched)
 
 
 def test_a_single_url_is_listed_as_its_one_file(http_site):
@@ -82,7 +84,7 @@ def test_a_single_url_is_listed_as_its_one_file(http_site):
     transport.check(http_site.path("a b"))
     [listed] = transport.list(http_site.path("a b"))
     assert listed[:3] == ("a b", 4, THEN)
-    assert transport.fetch(http_site.path("a b"), len) == listed
+    assert transport.fetch(http_site.path("a b"), len)[:6] == listed[:6]
     with pytest.raises(MissingError):
         list(transport.list(http_site.path("nothing")))
 
@@ -152,7 +154,7 @@ def test_a_fresh_webdav_file_has_one_etag_in_the_listing_and_the_fetch(webdav_si
     transport = webdav_site.open()
     [listed] = transport.list(webdav_site.base)
     assert listed.etag
-    assert transport.fetch(webdav_site.path("a"), len) == listed
+    assert transport.fetch(webdav_site.path("a"), len)[:6] == listed[:6]
     assert next(webdav_site.open({"webdav.ignoreEtag": "yes"}).list(webdav_site.base)).etag is None
 
 
@@ -238,5 +240,6 @@ def test_a_small_file_takes_few_round_trips(either):
     with either.relayed() as (transport, relay):
         relay.round_trip, before = 0.02, relay.round_trips
         deliver(transport, either.upload("a", b"data"))
+        os.utime(either.root / "a", (0, THEN))
         download(transport, either.path("a"))
         assert relay.round_trips - before == {"http": 2 + 1, "webdav": 3 + 1}[either.endpoint.scheme]

@@ -119,7 +119,7 @@ def test_a_server_that_ignores_ranges_is_read_from_the_start_and_its_time_names_
     web.answers["/a"], seen = Answer(200, b"whole", MODIFIED), []
     fetched = web_quirks.open().fetch("/a", seen.append, offset=2, begin=lambda *told: seen.append(told))
     assert seen == [(fetched, 0), b"whole"]
-    assert fetched.etag == "at 1700000000"
+    assert fetched[1:6] == (5, 1_700_000_000, 1, True, None)
 
 
 @pytest.mark.parametrize(

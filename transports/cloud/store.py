@@ -15,7 +15,7 @@ from datetime import datetime
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
-from rules.entries import Entry, Kind
+from rules.entries import NOT_WITHIN, Entry, Kind
 from rules.errors import FileError, HostError, MissingError, TradewindError
 from rules.names import printable
 from rules.properties.cloud import StoreOptions
@@ -28,6 +28,7 @@ from transports.curl import Route
 
 _ABORT_GRACE = 0.5  # seconds that a failed upload waits for its parts to be discarded; that goes on afterwards
 _MOST_EMPTY_PAGES = 10_000  # in a row: a run of deleted objects makes a few
+_UNREACHABLE = "has keys with an empty, `.` or `..` segment, which can't be discovered"
 
 
 class Page(NamedTuple):
@@ -101,6 +102,7 @@ class ObjectStore(Transport):
         prefix = self._key(directory, "list")
         prefix += "/" if prefix and not prefix.endswith("/") else ""
         doing, after, found, empty = f"list {directory or '/'}", None, not prefix, 0
+        faulty: set[bool] = set()
         while True:
             with self._operation(paced=after is None):
                 reply = self._ask(self._listing(prefix, after), doing)
@@ -108,6 +110,7 @@ class ObjectStore(Transport):
             for entry in page.entries:
                 found = True
                 if named := _relative(entry, prefix):
+                    faulty.add(bool(named.fault))
                     yield named.aged(clock)
             if not page.next:
                 break
@@ -118,6 +121,8 @@ class ObjectStore(Transport):
             after = page.next
         if not found:
             raise MissingError(printable(f"can't {doing}: there is nothing under that name"))
+        if faulty == {True}:
+            raise FileError(printable(f"can't {doing}: it only {_UNREACHABLE}"))
 
     def fetch(
         self,
@@ -317,11 +322,13 @@ def _relative(entry: Entry, prefix: str) -> Entry | None:
     if not entry.name.startswith(prefix):
         raise HostError(f"the server listed {printable(entry.name)} under {printable(prefix)}")
     name = entry.name.removeprefix(prefix)
-    if name == "/":  # a key has `//` here, and a directory with no name would be taken for its parent
-        return Entry(name, kind=Kind.OTHER)
+    if name in ("/", "./", "../"):  # as a directory, it would be taken for another
+        return Entry(name, kind=Kind.DIRECTORY, fault=_UNREACHABLE)
+    if name in (".", ".."):
+        return Entry(name, kind=Kind.OTHER, fault=NOT_WITHIN)
     if name.endswith("/"):
         entry, name = Entry(name, kind=Kind.DIRECTORY), name[:-1]
-    return None if name in ("", ".", "..") else entry._replace(name=name)
+    return entry._replace(name=name) if name else None
 
 
 def stored_extent(reply: Reply) -> tuple[int, int] | None:

@@ -1,6 +1,6 @@
 """Reads the lines of FTP listings: MLSD, and LIST in the Unix, Windows and VMS styles. Pure logic.
 
-A line that can't be read becomes a `Kind.OTHER` entry named by the line, so that it is seen.
+A line that can't be read becomes a `Kind.UNREAD` entry named by the line, so that it is seen.
 """
 
 import re
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import groupby
 
-from rules.entries import Entry, Kind
+from rules.entries import UNKNOWN_TYPE, Entry, Kind
 from rules.units import DAY, MINUTE
 from rules.versions import WIDEST_SHIFT
 
@@ -88,6 +88,8 @@ def parse_facts(line: str) -> Entry | None:
             return Entry(name, kind=Kind.OTHER, link=target)
         case other if other in ("cdir", "pdir") or other.startswith(("os.unix=blk", "os.unix=chr")):
             return None
+        case other if not other.startswith("os.unix="):
+            return Entry(name, kind=Kind.OTHER, fault=UNKNOWN_TYPE)
     return Entry(name, kind=Kind.OTHER)
 
 
@@ -201,4 +203,4 @@ def _checked(entry: Entry, line: str) -> Iterator[Entry]:
 
 
 def _unread(line: str) -> Entry:
-    return Entry(line, kind=Kind.OTHER)
+    return Entry(line, kind=Kind.UNREAD)

@@ -23,6 +23,10 @@ _AT_ONCE = 50  # entries whose links are looked at together
 _CUT_SHORT = re.compile(r"truncated|failed to open", re.IGNORECASE)  # Pure-FTPd and vsftpd say so under a 226
 
 
+class _ShutError(FileError):
+    """A directory is there, and may not be entered."""
+
+
 class Look(NamedTuple):
     """The answers to SIZE and MDTM."""
 
@@ -130,6 +134,8 @@ class Remote:
         """From within the directory: LIST takes an argument for a pattern, and one that matches nothing for empty."""
         moves = directory not in ("", ".")
         if moves and (reply := self._control.ask(f"CWD {self._control.argument(directory)}")).refused:
+            if reply.may_be_missing and not reply.says_missing and self._is_shut(directory):
+                raise _ShutError(*cant("list", directory, f"it, or one above it, may not be entered ({reply})").args)
             raise cant("list", directory, reply, missing=reply.may_be_missing)
         try:
             result = self._list_here(spool)
@@ -142,6 +148,17 @@ class Remote:
         if moves:
             self._go_home()
         return result
+
+    def _is_shut(self, directory: str) -> bool:
+        """Many servers have one answer for a missing directory and for one that is shut. Its parent knows."""
+        parent, name = posixpath.split(directory.rstrip("/"))
+        try:
+            listed = bool(name) and any(
+                each.name == name and each.kind is Kind.DIRECTORY for each in self.entries(parent)
+            )
+        except FileError as error:
+            return isinstance(error, _ShutError)
+        return listed and not self.is_directory(directory)  # it may have been made just now
 
     def _list_here(self, spool: IO[bytes]) -> tuple[str, Reply]:
         # `-a` shows dot-files, but some servers refuse it, and some look for a file of that name.

@@ -9,11 +9,12 @@ from rules.errors import FileError, HostError
 from rules.names import printable
 from rules.web.facts import RowReader, server_clock
 from rules.web.pages import read_index
+from rules.web.queries import QUERY_MARK
 from transports.contract import Endpoint, Upload
 from transports.failures import cant
 from transports.http.base import HEAD, WebTransport, directory_path
 from transports.http.connection import Request
-from transports.http.replies import listing, listing_refusal
+from transports.http.replies import Reply, listing, listing_refusal
 
 _PAGE_END = re.compile(rb"(?:</(?:html|body|table|pre|ul)>|\]\s*\Z)", re.IGNORECASE)
 
@@ -37,14 +38,24 @@ class HttpTransport(WebTransport):
                 yield self._describe(directory)
                 return
             for entry in self._read_index(directory):
-                if self._http.use_head and entry.kind is Kind.FILE and entry.time is None:
+                if self._http.use_head and entry.kind is Kind.FILE and entry.time is None and not entry.fault:
                     with suppress(FileError):  # fetching it will say why
-                        entry = self._describe(directory_path(directory) + entry.name, further=True)
+                        found = self._describe(directory_path(directory) + (entry.fetch_as or entry.name), further=True)
+                        entry = found._replace(name=entry.name, fetch_as=entry.fetch_as)
                 yield entry
 
     def publish(self, upload: Upload, upcoming: Upload | None = None) -> None:
         if upload.temporary is not None:
             raise cant("rename the upload to", upload.path, "plain HTTP can't rename, but WebDAV can")
+
+    def remove(self, path: str) -> None:
+        if QUERY_MARK in path:
+            raise cant("remove", path, "a server that ignores the query would delete what serves the other files")
+        super().remove(path)
+
+    def _read(self, path: str, request: Request, *, further: bool = False) -> Reply:
+        path, _, query = path.partition(QUERY_MARK)
+        return self._session.request(path, request, further=further, query=query)
 
     def _read_index(self, directory: str) -> Iterator[Entry]:
         page = bytearray()
@@ -55,7 +66,10 @@ class HttpTransport(WebTransport):
         if not reply.framed and not _PAGE_END.search(page[-512:]):
             raise HostError(f"the connection was lost before the end of the index of {printable(directory)}")
         rows, clock = RowReader(self._zone, self._http.date_order), server_clock(reply.headers)
-        return (entry.aged(clock) for entry in read_index(page, reply.url, rows, self._http.select))
+        own_query = (self._http.query or "").removeprefix("?").split("&")
+        if self._http.token_parameter:
+            own_query.append(f"{self._http.token_parameter}=")
+        return (entry.aged(clock) for entry in read_index(page, reply.url, rows, self._http.select, own_query))
 
     def _describe(self, path: str, *, further: bool = False) -> Entry:
         reply, found = self._look(path, further=further)

@@ -10,6 +10,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from rules.errors import FileError, HostError
 from rules.names import printable
 from rules.properties.http import WebOptions
+from rules.web.queries import encode_query
 from rules.web.urls import encode_path, origin
 from transports.contract import Endpoint
 from transports.curl import Route
@@ -53,12 +54,13 @@ class Session:
     def locate(self, path: str) -> str:
         return self._home + encode_path(path)
 
-    def request(self, path: str, request: Request, *, further: bool = False) -> Reply:
+    def request(self, path: str, request: Request, *, further: bool = False, query: str = "") -> Reply:
         """Raises what is the Host's fault, and returns any other reply.
 
         `further` says that the operation has made a request already, so that this one must be paced.
         """
-        url = self.locate(path) + self._query
+        query = "&".join(filter(None, [encode_query(query), self._query]))
+        url = self.locate(path) + (f"?{query}" if query else "")
         for hop in range(_MOST_REDIRECTS + 1):
             if further or hop:
                 self._endpoint.pace()
@@ -135,7 +137,7 @@ def _credentials(endpoint: Endpoint, options: WebOptions) -> tuple[Mapping[str, 
         headers[options.token_header.lower()] = token
     elif token:
         headers["authorization"] = f"Bearer {token}"
-    return headers, "?" + "&".join(query) if query else ""
+    return headers, "&".join(query)
 
 
 def _follow(path: str, reply: Reply) -> str:
