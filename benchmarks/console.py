@@ -25,7 +25,7 @@ PAGES = """
 /destinations/BIG/activity /destinations/BIG/why /destinations/BIG/timeline /destinations/BIG/properties
 /destinations/BIG/aliases /destinations/BIG/changes /destinations/BIG/edit
 /destinations/DAY /destinations/DAY?q=*T_2M*&sort=-size /api/v1/destinations/DAY/timeline
-/api/v1/destinations /metrics /health
+/api/v1/destinations /metrics
 """
 SCANS = "/destinations/BIG?q=*_000123_* /destinations/BIG?sort=-size /api/v1/destinations/BIG/timeline"
 

@@ -28,7 +28,7 @@ def _hide_block_fields(module: Any) -> None:
 
 
 def _hide_urls(kind: Any) -> None:
-    """A notification's URL is often its secret. Errors quote it, and so may the receiver's answer."""
+    """For operators' own automations. A URL is often the secret; errors quote it, and so may the receiver's answer."""
     act = kind.act
 
     async def discreetly(action: Any, triggered: object) -> None:

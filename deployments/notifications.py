@@ -1,62 +1,52 @@
-"""A Destination's notification settings, as a Prefect automation on its block."""
+"""Finding the Prefect blocks that Destinations name in `notifications`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from deployments import api
-from deployments.objects import TAG, Body
-from models.events import resource_id
+from deployments.objects import Body
 from models.feeds import Feed
+from rules.errors import InputError
 
 WEBHOOK = "webhook"  # a block type that takes a payload, and not a subject and body
 
 
-def automations(feeds: Sequence[Feed]) -> tuple[list[Body], list[str]]:
-    """The automations, and a warning for each block that isn't there yet."""
-    wanted = [(feed, feed.spec.notifications) for feed in feeds if feed.spec.notifications]
-    blocks = _notifying_blocks() if wanted else {}
-    bodies, warnings = [], []
-    for feed, settings in wanted:
-        found = blocks.get(settings.block, [])
-        if len(found) != 1:
-            cause = (
-                "several types have a block of that name; write it as type/name" if found else "create it in Prefect"
-            )
-            warnings.append(
-                f"{feed.name} notifies nobody until there is one notification block {settings.block}: {cause}"
-            )
-            continue
-        trigger = {
-            "type": "event",
-            "posture": "Reactive",
-            "expect": sorted(settings.events),
-            "match": {"prefect.resource.id": resource_id(feed.name)},
-            "threshold": 1,
-            "within": 0,
-        }
-        bodies.append(
-            {"name": f"notify about {feed.name}", "tags": [TAG], "trigger": trigger, "actions": [_action(found[0])]}
+def find_block(name: str) -> Body:
+    """The block document, with its secrets. `name` may be `type/name`."""
+    return _the_one(name, _candidates([name], include_secrets=True))
+
+
+def missing_blocks(names: Collection[str]) -> dict[str, str]:
+    """Those of the names that don't stand for one block, each with the cause."""
+    candidates, missing = _candidates(names) if names else [], {}
+    for name in names:
+        try:
+            _the_one(name, candidates)
+        except InputError as error:
+            missing[name] = str(error)
+    return missing
+
+
+def warnings(feeds: Sequence[Feed]) -> list[str]:
+    blocks = {feed.name: feed.spec.notifications.block for feed in feeds if feed.spec.notifications}
+    missing = missing_blocks(set(blocks.values()))
+    return [f"{name} notifies nobody for now: {missing[block]}" for name, block in blocks.items() if block in missing]
+
+
+def _candidates(names: Collection[str], *, include_secrets: bool = False) -> list[Body]:
+    named = {"name": {"any_": [name.rpartition("/")[2] for name in names]}}
+    return [
+        block
+        for block in api.every(
+            "/block_documents/filter", {"block_documents": named, "include_secrets": include_secrets}
         )
-    return bodies, warnings
+        if block["block_type"]["slug"] == WEBHOOK or "notify" in block["block_schema"]["capabilities"]
+    ]
 
 
-def _notifying_blocks() -> dict[str, list[Body]]:
-    """By `name` and by `type/name`."""
-    blocks: dict[str, list[Body]] = {}
-    for block in api.every("/block_documents/filter", {}):
-        kind = block["block_type"]["slug"]
-        if kind == WEBHOOK or "notify" in block["block_schema"]["capabilities"]:
-            blocks.setdefault(block["name"], []).append(block)
-            blocks[f"{kind}/{block['name']}"] = [block]
-    return blocks
-
-
-def _action(block: Body) -> Body:
-    if block["block_type"]["slug"] == WEBHOOK:
-        payload = "{{ dict(event.payload, event=event.event) | tojson }}"
-        return {"type": "call-webhook", "block_document_id": block["id"], "payload": payload}
-    return {
-        "type": "send-notification",
-        "block_document_id": block["id"],
-        "subject": "{{ event.payload.destination }}: {{ event.event }}",
-        "body": "{{ event.payload.message }}",
-    }
+def _the_one(name: str, candidates: Sequence[Body]) -> Body:
+    found = [each for each in candidates if name in (each["name"], f"{each['block_type']['slug']}/{each['name']}")]
+    if not found:
+        raise InputError(f"there is no notification block {name} in Prefect")
+    if len(found) > 1:
+        raise InputError(f"several types have a block {name}, so it must be written as type/name")
+    return found[0]

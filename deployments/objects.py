@@ -12,12 +12,15 @@ import yaml
 from deployments.leases import limit_name
 from models.events import resource_id
 from models.feeds import Feed, FeedHost
+from models.fleet import Mover
 from rules.catalogue.fields import DEFAULT_GROUP
 from rules.limits import destination_tag
 from rules.names import slug
 
 POOL = DEFAULT_GROUP
 TAG = "tradewind"
+QUEUE = "default"  # of each pool: any of its Movers takes runs from it
+HOUSEKEEPING = "housekeeping/tradewind"
 BURST = 1  # seconds: the events within this long start one run, at the end of it
 
 Body = dict[str, Any]
@@ -75,6 +78,12 @@ def work_pool(group: str) -> Body:
     }
 
 
+def queues(movers: Iterable[Mover]) -> dict[str, Body]:
+    """Each Mover's own. Prefect gives it no runs at all while that is missing."""
+    bodies = [{"name": mover_queue(mover.name), "work_pool_name": mover.group} for mover in movers]
+    return {f"{body['work_pool_name']}/{body['name']}": body for body in bodies}
+
+
 def limits(feeds: Iterable[Feed]) -> dict[str, Body]:
     found = {tag: limit for feed in feeds for host in feed.hosts.values() for tag, limit in feed.limits(host).items()}
     return {
@@ -91,7 +100,9 @@ def deployments(
     for declared in yaml.safe_load(files("deployments").joinpath("prefect.yaml").read_text())["deployments"]:
         body = {field: declared[field] for field in ("name", "description", "tags")} | {"work_pool_name": POOL}
         schedules = [{"schedule": {"interval": each["interval"]}} for each in declared.get("schedules", [])]
-        yield Deployment(declared["entrypoint"], body | {"schedules": schedules}, everything)
+        # Parameters that an operator saves are only a form's defaults, unless a schedule runs with them.
+        body |= {"schedules": schedules} | ({"parameters": {}} if schedules else {})
+        yield Deployment(declared["entrypoint"], body, everything)
     for group in dict.fromkeys([POOL, *groups]):
         description = "Copies a Mover's files to other Movers, the Backup Host and continental Movers."
         body = {"name": group, "description": description, "tags": [TAG], "work_pool_name": group}
@@ -133,10 +144,14 @@ def _schedule(feed: Feed, host: FeedHost) -> Body:
     return {"slug": slug(host.name), "schedule": schedule, "parameters": {"host": host.name}}
 
 
+def trigger_name(job: Job, destination: str) -> str:
+    return f"{deployment_name(job, destination)} on {TRIGGERS[job]}"
+
+
 def trigger(job: Job, destination: str, deployment_id: str) -> Body:
     """The automation that starts a deployment on an event from outside."""
     return {
-        "name": f"{deployment_name(job, destination)} on {TRIGGERS[job]}",
+        "name": trigger_name(job, destination),
         "tags": [TAG],
         "enabled": True,
         "owner_resource": f"prefect.deployment.{deployment_id}",

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import uvicorn
@@ -73,9 +73,17 @@ def _is_locked(answer: Sequence[Message]) -> bool:
     return any(message.get("status") == 503 for message in answer)
 
 
-def serve() -> None:
+def serve(when_answering: Callable[[], object]) -> None:
+    """`when_answering` is called in the event loop, at its start and now and then after."""
+
+    async def notify() -> None:
+        when_answering()
+
     discretion.install()
     app = TakingTurns(create_app(final=True))
     gc.freeze()  # or each collection walks all that Prefect has imported
     port = settings().prefect_port
-    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=3)
+    config = uvicorn.Config(
+        app, "127.0.0.1", port, log_level="warning", timeout_graceful_shutdown=3, callback_notify=notify
+    )
+    uvicorn.Server(config).run()

@@ -9,7 +9,7 @@ from prefect.states import Completed, Failed
 
 from deployments.flow_runs import collapse_missed_polls
 from deployments.sync import sync
-from models import alarms, copies, failures, retention
+from models import copies, retention
 from models.feeds import Feed, load_feeds
 from models.ledger import reading
 from rules.errors import TradewindError
@@ -57,8 +57,6 @@ def _chores(feeds: list[Feed], *, thorough: bool) -> list[tuple[str, Callable[[]
         ("missed polls dropped", collapse_missed_polls),
         ("copies to make up", lambda: copies.repair(feeds)),
         ("files expired", retention.expire),
-        ("", failures.tell_the_rest),
-        ("", lambda: alarms.check_expectations(feeds)),
         ("", lambda: chores.rest_hostless(feeds)),
         ("purged", lambda: (size := retention.purge()) and format_size(size)),
         ("", lambda: chores.end_full_stores(feeds)),

@@ -57,7 +57,7 @@ def _check(feed: Feed, expectation: Expectation, alarm: Alarm | None) -> None:
     was_met = alarm.missed_since is None
     if met == was_met and judged_at == alarm.judged_at:
         return
-    # Guarded, so that of two housekeeping runs one gives the event.
+    # Guarded, so that of two monitors one gives the event.
     unchanged = alarms.update().filter_by(**key, judged_at=alarm.judged_at, missed_since=alarm.missed_since)
     with writing() as db:
         values = {"judged_at": judged_at, "missed_since": None if met else alarm.missed_since or now}

@@ -1,4 +1,4 @@
-"""The events that Tradewind gives. Each commits with its cause, and waits in the outbox for Prefect."""
+"""The events that Tradewind gives. Each commits with its cause, and waits for Prefect and any notification block."""
 
 import time
 from datetime import UTC, datetime
@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from sqlalchemy import Connection
 
+from models import alerts
 from models.tables import outbox
 from rules.events import Event
 from rules.names import printable, slug
@@ -40,3 +41,6 @@ def give(db: Connection, event: Event, destination: str, message: str, **details
         "payload": {"destination": destination, "message": printable(message), **details},
     }
     db.execute(outbox.insert(), {"event": body})
+    # That alerts fail is no alert: it could only take the way that is failing, and its own failure would make another.
+    if details.get("kind") != "notification":
+        alerts.add(db, destination, body)

@@ -16,7 +16,7 @@ from rules import versions
 from rules.entries import MOST_ENTRIES, Entry
 from rules.errors import FileError, InputError, MissingError
 from rules.listing import BrokenLine, Line, Selected, Skipped
-from rules.listing.line import LINK
+from rules.listing.line import PROBLEMS_IF_NONE_SELECTED
 from rules.ordering import directory_of, product_of
 from rules.properties.cloud import StoreOptions
 from rules.properties.http import WebOptions
@@ -43,7 +43,6 @@ MOST_CHARACTERS = 256 << 20  # of the names in one look
 LONGEST_NAME = 4096  # with its sub-directories
 
 _TOO_LONG = Skipped(f"its name is longer than {LONGEST_NAME:,} characters", problem=True)
-_ONLY_LINKS = Skipped("is a symbolic link, as all that the line selects is, and useSymlink is off", problem=True)
 _DELETED_LATER = Skipped(f"is deleted once it has been unchanged for {format_duration(DELETE_AFTER)}")
 
 
@@ -166,15 +165,17 @@ def _no_such(directory: str) -> str:
 
 
 def _list_line(host: FeedHost, connection: Connection, line: Line, allowance: _Allowance, result: Survey) -> None:
-    link, selected = None, False
+    suspect, selected = None, False
     for entry in _entries(host, connection, line, allowance, result):
         verdict = _sort(result, line, entry)
-        link, selected = entry if verdict is LINK else link, selected or isinstance(verdict, Selected)
+        selected = selected or isinstance(verdict, Selected)
+        if not (selected or suspect) and isinstance(verdict, Skipped) and verdict in PROBLEMS_IF_NONE_SELECTED:
+            suspect = PassedOver(entry, Skipped(f"{verdict.reason}; its line selects no file", problem=True))
         if line.given_up:
             result.cut(line, f"{line.text}: {line.given_up.reason}")
             return
-    if link and not selected:
-        result.passed_over[line.path + link.name] = PassedOver(link, _ONLY_LINKS)
+    if suspect and not selected:
+        result.passed_over[line.path + suspect.entry.name] = suspect
 
 
 def _entries(

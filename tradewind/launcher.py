@@ -1,4 +1,4 @@
-"""`tradewind up`: the Prefect server, a Mover and the console, kept running."""
+"""`tradewind up`: the Prefect server, a Mover, the monitor and the console, kept running."""
 
 import fcntl
 import logging
@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from typing import IO
 
-from deployments.environment import mover_variables, server_variables
+from deployments.environment import mover_variables, own_variables, server_variables
 from models.feeds import load_feeds
 from models.ledger import reading
 from models.settings import settings
@@ -22,7 +22,8 @@ from rules.errors import InputError, TradewindError, UnavailableError
 from tasks import accounts
 from tasks.agenda import wake_waiting
 from tasks.movers import enrol
-from tradewind.service import ANSWERING, READY, wait_for_server
+from tradewind.heartbeat import Listener
+from tradewind.service import ANSWERING, MONITORING, READY, wait_for_server
 
 STOPPING = 15.0  # seconds that a service gets before it is killed
 RESTART_PAUSE = 1.0
@@ -34,7 +35,7 @@ class Service:
     def __init__(self, role: str, title: str, variables: dict[str, str]) -> None:
         self.role, self.title, self._variables = role, title, variables
         self.log_path = settings().directory("logs") / (
-            f"mover-{settings().mover_name}.log" if role == "mover" else f"{role}.log"
+            f"{role}-{settings().mover_name}.log" if role in ("mover", "monitor") else f"{role}.log"
         )
         self._log = RotatingFileHandler(self.log_path, maxBytes=20 << 20, backupCount=3)
         self.ready = threading.Event()
@@ -42,18 +43,21 @@ class Service:
         self._start()
 
     def _start(self) -> None:
+        ours, theirs = socket.socketpair()
         # -P and the home as its directory: a `flows/` or `tasks/` where the operator stands must not be imported.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "tradewind.service", self.role],
             cwd=settings().home,
             env=os.environ | self._variables,
-            stdin=subprocess.PIPE,
+            stdin=theirs.fileno(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="backslashreplace",
             start_new_session=True,
         )
+        theirs.close()
+        self._heartbeats = Listener(ours, self._process.pid)
         self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
         self._reader.start()
 
@@ -62,14 +66,19 @@ class Service:
             for line in map(str.rstrip, output):
                 self._log.handle(logging.makeLogRecord({"msg": line}))
                 self._last_line = line or self._last_line
-                if line in (READY, ANSWERING):
+                if line in (READY, MONITORING, ANSWERING):
                     self.ready.set()
 
     def cause_of_death(self) -> str | None:
-        if (code := self._process.poll()) is None:
+        """One that is frozen is killed here, which frees any lock that it holds."""
+        code = self._process.poll()
+        if code is None and not self._heartbeats.is_frozen():
             return None
-        self.stop()
-        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"stopped: {self._last_line}"
+        self._kill()
+        if code is None:
+            cause = "was frozen, and has been killed"
+        else:
+            cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"stopped: {self._last_line}"
         return f"{self.title} {cause} (its log is {self.log_path})"
 
     def restart(self) -> None:
@@ -78,19 +87,22 @@ class Service:
 
     def stop(self) -> None:
         self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)  # a stopped process would not act on it
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(STOPPING)
+        self._kill()
+
+    def _kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._reader.join(2)
-        if self._process.stdin:
-            self._process.stdin.close()
+        self._heartbeats.close()
 
 
 @contextmanager
 def running(say: Callable[[str], object], *, mover_only: bool = False) -> Iterator[threading.Event]:
-    """Start the services and restart any that dies, until the block ends.
+    """Start the services and restart any that dies or freezes, until the block ends.
 
     The event is set by SIGINT, SIGTERM or SIGHUP. One that comes before they are ready ends the program.
     """
@@ -112,6 +124,8 @@ def running(say: Callable[[str], object], *, mover_only: bool = False) -> Iterat
             stack.callback(services[-1].stop)
         services.append(mover := Service("mover", "The Mover", mover_variables() | {"TRADEWIND_GROUP": group}))
         stack.callback(mover.stop)
+        services.append(monitor := Service("monitor", "The monitor", own_variables()))
+        stack.callback(monitor.stop)
         if not mover_only:
             accounts.ensure_administrator()
             services.append(Service("console", "The console", {"TRADEWIND_HOME": str(config.home)}))

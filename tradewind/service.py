@@ -1,15 +1,20 @@
-"""The processes that `tradewind up` runs: `python -m tradewind.service server|mover|console`."""
+"""The processes that `tradewind up` runs: `python -m tradewind.service server|mover|monitor|console`."""
 
+import logging
 import os
 import signal
+import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 
 from rules.errors import TradewindError, UnavailableError
+from tradewind.heartbeat import Heartbeat
 
 READY = "The Mover is taking runs."
 ANSWERING = "The console is answering."
+MONITORING = "The monitor is running."
 SERVER_START = 180.0  # seconds
 
 
@@ -27,13 +32,19 @@ def wait_for_server() -> None:
             time.sleep(0.2)
 
 
-def _run_server() -> None:
+def _announce(line: str, heartbeat: Heartbeat) -> None:
+    """Call in the service's event loop."""
+    heartbeat.follow_event_loop()
+    print(line, flush=True)
+
+
+def _run_server(heartbeat: Heartbeat) -> None:
     from deployments.server import serve
 
-    serve()
+    serve(heartbeat.follow_event_loop)
 
 
-def _run_mover() -> None:
+def _run_mover(heartbeat: Heartbeat) -> None:
     import anyio
 
     from deployments import mover
@@ -50,24 +61,34 @@ def _run_mover() -> None:
         print(f"{error}; housekeeping will try again", file=sys.stderr, flush=True)
     with Watch():
         housekeeping.recover()
-        anyio.run(mover.Mover(after_crash=housekeeping.reclaim).serve, lambda: print(READY, flush=True))
+        anyio.run(mover.Mover(after_crash=housekeeping.reclaim).serve, lambda: _announce(READY, heartbeat))
 
 
-def _run_console() -> None:
+def _run_monitor(_: Heartbeat) -> None:
+    from tasks.monitor import Monitor
+
+    logging.disable()  # the libraries that send alerts log their URLs
+    Monitor().run(lambda: print(MONITORING, flush=True))
+
+
+def _run_console(heartbeat: Heartbeat) -> None:
     from tradewind.console.app import Server
 
-    Server(lambda: print(ANSWERING, flush=True)).run()
+    Server(lambda: _announce(ANSWERING, heartbeat)).run()
 
 
-def _die_with_launcher() -> None:
-    """Our standard input is a pipe from the launcher, and closes however that ends."""
-    os.read(sys.stdin.fileno(), 1)
+def _die_with(launcher: socket.socket) -> None:
+    """Its end of the socket closes however it ends."""
+    with suppress(OSError):
+        launcher.recv(1)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_die_with_launcher, daemon=True).start()
+    launcher = socket.socket(fileno=os.dup(sys.stdin.fileno()))
+    threading.Thread(target=_die_with, args=[launcher], daemon=True).start()
+    roles = {"server": _run_server, "mover": _run_mover, "monitor": _run_monitor, "console": _run_console}
     try:
-        {"server": _run_server, "mover": _run_mover, "console": _run_console}[sys.argv[1]]()
+        roles[sys.argv[1]](Heartbeat(launcher))
     except TradewindError as error:
         sys.exit(str(error))

@@ -4,6 +4,8 @@ from alembic import context
 from sqlmodel import SQLModel
 
 import models.absences
+import models.alerts
+import models.liveness
 import models.tables  # noqa: F401
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=SQLModel.metadata)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from models import fleet, liveness
 from rules.catalogue.fields import FieldError
 from rules.catalogue.forms import form_fields, read_form
 from rules.catalogue.hosts import HostSpec
@@ -39,7 +40,7 @@ def test_every_route_needs_a_login_and_every_action_more_than_a_viewer(tw):
     for path, methods in viewer.get("/api/v1/openapi.json").json()["paths"].items():
         url = path.format(destination="D", host="out", action="cancel", id=1)
         for method in methods:
-            assert nobody.request(method, url).status_code == (200 if url == "/health" else 401), url
+            assert nobody.request(method, url).status_code == (503 if url == "/health" else 401), url
             assert method == "get" or viewer.request(method, url, json={}).status_code == 403, url
     assert viewer.get("/destinations/D").headers["location"] == "/login?next=%2Fdestinations%2FD"
     assert "script-src 'self';" in nobody.get("/login").headers["content-security-policy"]
@@ -48,6 +49,26 @@ def test_every_route_needs_a_login_and_every_action_more_than_a_viewer(tw):
     assert viewer.post("/api/v1/destinations/D/clean").status_code == 403
     tw.run("user", "password", "eye")
     assert viewer.get("/metrics").status_code == 401
+
+
+def test_health_and_the_metrics_show_a_silent_mover_or_monitor(tw, monkeypatch):
+    client = tw.console.client(auth=("eye", add(tw, "eye", "--client")))
+
+    def seen():
+        fleet.look_again()
+        gauges = dict(re.findall(r"^tradewind_(\w+)_up\S* (\d)", client.get("/metrics").text, re.MULTILINE))
+        return client.get("/health").status_code, gauges
+
+    fleet.report_for_duty()
+    assert seen() == (503, {"mover": "1", "monitor": "0"})
+    liveness.claim_monitoring()
+    assert seen() == (200, {"mover": "1", "monitor": "1"})
+    steps.skip_ahead(monkeypatch, 20)
+    liveness.claim_monitoring()
+    assert seen() == (503, {"mover": "0", "monitor": "1"})
+    fleet.report_for_duty()
+    tw.run("apply", tw.catalogue({}, {"FAR": {"transfer_group": "asia"}}, groups={"asia": {}}))
+    assert seen() == (503, {"mover": "1", "monitor": "1"})
 
 
 def test_a_session_needs_its_token_ends_with_its_password_and_guesses_are_throttled(tw):

@@ -2,9 +2,14 @@
 
 import json
 
+import pytest
 import yaml
 
 from deployments import api
+from deployments.outbox import send_events
+from models.events import give
+from models.ledger import writing
+from rules.events import Event
 from tests.installation import eventually
 from tests.servers.scripted_http import Answer, ScriptedHttpServer
 
@@ -123,3 +128,63 @@ def test_a_notification_block_gets_the_events_that_are_asked_for(tw, site, name,
         tw.apply({}, {destination: spec})
         tw.run("submit", destination, write("a"), "--wait")
         assert json.loads(eventually(lambda: chat.asked)[0].body) == {"text": "1 file (4 B) delivered"}
+
+
+def raise_alarms(destination, *messages):
+    with writing() as db:
+        for text in messages:
+            give(db, Event.HELD, destination, text)
+    send_events()
+
+
+def problem(tw, destination):
+    return "".join(tw.json("status", destination)["problems"])
+
+
+@pytest.fixture
+def pager():
+    with ScriptedHttpServer() as server:
+        yield server
+
+
+def test_alerts_are_kept_in_order_until_their_blocks_take_them(tw, feed, block, pager):
+    pager.answers = {"/hook": Answer(500), "/chat": Answer(500)}
+    hooked = feed(notifications=block("webhook", url=f"{pager.url}/hook", method="PUT", headers={"X-Key": "k"}))
+    chatty = feed(notifications=block("slack-webhook", url=f"json://127.0.0.1:{pager.port}/chat?method=PUT"))
+    for destination in (hooked, chatty):
+        raise_alarms(destination, "first", "second")
+    eventually(lambda: "2 alerts can't be sent" in problem(tw, hooked) and problem(tw, chatty))
+    assert "its receiver answers 500" in tw.run("why", hooked)
+
+    pager.answers = {"/hook": Answer(200), "/chat": Answer(200)}
+    for destination, path in ((hooked, "/hook"), (chatty, "/chat")):
+        eventually(lambda destination=destination: tw.events(destination, "problem.ended"))
+        *tries, last = [json.loads(asked.body)["message"] for asked in pager.asked if asked.target == path]
+        assert (set(tries), last) == ({"first"}, "second")
+        assert len(tw.events(destination, "problem.started")) == 1
+    headers = next(asked.headers for asked in pager.asked if asked.target == "/hook")
+    assert (headers["content-type"], headers["x-key"]) == ("application/json", "k")
+
+
+def test_a_deleted_block_is_a_problem_and_one_made_in_its_place_gets_what_waited(tw, feed, block, pager):
+    pager.answers["/"] = Answer(200)
+    hook = block("webhook", url=pager.url, method="PUT")
+    destination = feed(notifications=hook)
+    document = api.call("GET", f"/block_types/slug/webhook/block_documents/name/{hook}?include_secrets=true").json()
+    api.call("DELETE", f"/block_documents/{document['id']}")
+    eventually(lambda: f"there is no notification block {hook}" in problem(tw, destination))
+    raise_alarms(destination, "meanwhile")
+    api.call(
+        "POST",
+        "/block_documents/",
+        {key: document[key] for key in ("name", "data", "block_type_id", "block_schema_id")},
+    )
+    assert json.loads(eventually(lambda: pager.asked)[0].body)["message"] == "meanwhile"
+
+
+def test_an_alert_that_is_rejected_holds_up_no_other(tw, feed, block, pager):
+    pager.answers["/"] = [Answer(413), Answer(200), Answer(200)]
+    destination = feed(notifications=block("webhook", url=pager.url, method="PUT"))
+    raise_alarms(destination, "too long", "short")
+    eventually(lambda: len(pager.asked) == 3)
+    assert [json.loads(asked.body)["message"] for asked in pager.asked] == ["too long", "short", "too long"]

@@ -5,14 +5,17 @@ from pathlib import Path
 from uuid import uuid4
 
 import httpx
+import pytest
 import sqlalchemy as sa
 
 from deployments import api
+from deployments.objects import mover_queue
 from deployments.outbox import _saved, send_events
 from deployments.sync import sync
 from models.events import give
 from models.ledger import writing
-from models.tables import outbox, runs
+from models.settings import settings
+from models.tables import outbox, runs, synced
 from rules.events import Event
 from tests.installation import eventually
 
@@ -126,6 +129,16 @@ def test_a_sync_writes_only_what_changed_and_removes_what_is_gone(tw, site, name
     assert not [each for each in api.every("/automations/filter", {}) if f"/{destination.lower()} " in each["name"]]
 
 
+def test_the_automation_by_which_an_earlier_release_notified_is_removed(tw, name):
+    trigger = {"type": "event", "posture": "Reactive", "expect": ["tradewind.host.failed"]}
+    body = {"name": f"notify about {name()}", "trigger": trigger, "actions": [{"type": "do-nothing"}]}
+    id = api.call("POST", "/automations/", body).json()["id"]
+    with writing() as db:
+        db.execute(synced.insert(), {"key": f"automation {body['name']}", "prefect_id": id, "body": body})
+    sync()
+    assert not api.call("GET", f"/automations/{id}", allow=[404]).is_success
+
+
 def test_housekeeping_repairs_what_was_deleted_or_edited_in_prefect(tw, feed, site):
     recipient = site("out")
     destination = feed(recipient.host())
@@ -138,12 +151,78 @@ def test_housekeeping_repairs_what_was_deleted_or_edited_in_prefect(tw, feed, si
     eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "COMPLETED"))
 
 
+def test_a_deleted_or_edited_schedule_or_trigger_is_put_back_with_an_event_and_pauses_stay(tw, feed, site):
+    sources = [site(directory) for directory in ("deleted", "edited", "paused")]
+    destination, bystander = feed(*(source.host("acquisition") for source in sources)), feed()
+    before = deployment(f"discover/{destination}")
+    path = f"/deployments/{before['id']}"
+    deleted, edited, paused = sorted(before["schedules"], key=lambda schedule: schedule["slug"])
+
+    def triggers():
+        match = {"prefect.resource.id": f"tradewind.destination.{destination.lower()}"}
+        return [each for each in api.every("/automations/filter", {}) if each["trigger"].get("match") == match]
+
+    api.call("PATCH", f"{path}/schedules/{paused['id']}", {"active": False})
+    api.call("POST", f"{path}/pause_deployment")
+    assert sync(repair=True).changes == 0
+    api.call("DELETE", f"{path}/schedules/{deleted['id']}")
+    tw.run("reconfigure", destination)
+    assert len(deployment(f"discover/{destination}")["schedules"]) == 3
+    [started] = eventually(lambda: tw.events(destination, "problem.started"))
+    assert f"discover/{destination.lower()} has a deleted or edited schedule" in started["payload"]["message"]
+    eventually(lambda: tw.events(destination, "problem.ended"))
+    assert (tw.json("status", destination)["problems"], tw.events(bystander, "problem.started")) == ([], [])
+
+    [edited] = [each for each in deployment(f"discover/{destination}")["schedules"] if each["slug"] == edited["slug"]]
+    api.call("PATCH", f"{path}/schedules/{edited['id']}", {"schedule": {"cron": "0 0 1 1 *"}})
+    api.call(
+        "PATCH", f"/deployments/{deployment(f'retrieve/{destination}')['id']}", {"parameters": {"destination": "X"}}
+    )
+    trigger = triggers()[0]
+    renamed = {"name": "mine", "enabled": False, "trigger": trigger["trigger"], "actions": trigger["actions"]}
+    api.call("PUT", f"/automations/{trigger['id']}", renamed)
+    tw.run("reconfigure", destination)
+    after = deployment(f"discover/{destination}")
+    assert after["paused"]
+    assert {each["slug"]: (each["schedule"]["interval"], each["active"]) for each in after["schedules"]} == {
+        each["slug"]: (each["schedule"]["interval"], each is not paused) for each in before["schedules"]
+    }
+    assert deployment(f"retrieve/{destination}")["parameters"] == {"destination": destination}
+    assert [each["name"] for each in triggers() if not each["enabled"]] == [trigger["name"]]
+    assert len(triggers()) == 2
+
+
+@pytest.mark.parametrize("path", ["/work_pools/tradewind/queues/{queue}", "/work_pools/tradewind"])
+def test_a_deleted_queue_or_work_pool_is_made_again_and_files_go_on(tw, feed, site, write, path):
+    recipient = site("out")
+    destination = feed(recipient.host())
+    api.call("DELETE", path.format(queue=mover_queue(settings().mover_name)))
+    tw.run("reconfigure", destination)
+    tw.run("submit", destination, write("a"))
+    eventually(recipient.files, 60)
+    [started] = eventually(lambda: tw.events(destination, "problem.started"))
+    assert started["payload"]["kind"] == "schedule"
+
+
+def test_the_pause_of_a_common_schedule_outlasts_its_repair(tw):
+    def change(**fields):
+        probe = deployment("probe/tradewind")
+        api.call("PATCH", f"/deployments/{probe['id']}/schedules/{probe['schedules'][0]['id']}", fields)
+
+    change(active=False, schedule={"interval": 9999})
+    sync(repair=True)
+    [schedule] = deployment("probe/tradewind")["schedules"]
+    change(active=True)
+    assert (schedule["schedule"]["interval"], schedule["active"]) == (300, False)
+
+
 def test_prefect_deploy_takes_our_prefect_yaml(tw):
     before = deployment("housekeeping/tradewind")
     tw.prefect("--no-prompt", "deploy", "--all", "--prefect-file", Path(__file__).parents[2] / "prefect.yaml")
     after = deployment("housekeeping/tradewind")
     assert after["updated"] != before["updated"]
     assert (after["id"], after["entrypoint"], after["pull_steps"]) == (before["id"], before["entrypoint"], [])
+    assert sync(repair=True).changes == 0
 
 
 def test_a_run_takes_the_prefect_settings_in_its_job_variables(tw, feed, site):

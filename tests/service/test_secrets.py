@@ -118,6 +118,14 @@ def test_no_secret_is_shown_or_kept_outside_its_block(tw, feed, name, site, writ
     sources = {name("in"): each | acquires for each in hosts}
     recipients = {name("out"): each | {"type": "dissemination", "retry_count": 1} for each in hosts}
     incoming, outgoing = feed(sources, notifications=chat), feed(recipients, good.host(), notifications=webhook)
+    chat_id = api.call("GET", f"/block_types/slug/custom-webhook/block_documents/name/{chat}").json()["id"]
+    its = {"prefect.resource.id": f"tradewind.destination.{incoming.lower()}"}
+    operators_own = {
+        "name": name("automation"),
+        "trigger": {"type": "event", "posture": "Reactive", "expect": ["tradewind.host.failed"], "match": its},
+        "actions": [{"type": "send-notification", "block_document_id": chat_id, "body": "failed"}],
+    }
+    automation = api.call("POST", "/automations/", operators_own).json()["id"]
     tw.run("discover", incoming)
     tw.run("submit", outgoing, write("a"))
     said += [tw.attempt("probe", host, "--write") for host in recipients]
@@ -131,6 +139,8 @@ def test_no_secret_is_shown_or_kept_outside_its_block(tw, feed, name, site, writ
     theirs = backups.host("ftp", {"ftp.password": secret("property")}, passwd=secret("imported"), dir="$host[passwd]")
     backup = write("backup.json", backups.backup(backups.destination(name(), [theirs])))
     said.append(tw.run("import-ecpds", backup, "--dry-run", "--json"))
+    for destination in (incoming, outgoing):
+        eventually(lambda destination=destination: "its receiver answers 404" in tw.run("why", destination))
     for command, destination in product(("status", "transfers", "why", "changes"), (incoming, outgoing)):
         said += [tw.run(command, destination), tw.run(command, destination, "--json")]
     said.append(tw.run("export"))
@@ -151,9 +161,11 @@ def test_no_secret_is_shown_or_kept_outside_its_block(tw, feed, name, site, writ
     eventually(lambda: "HTTPStatusError" in (tw.home / "logs" / "server.log").read_text())
     eventually(lambda: tw.flow_runs(f"disseminate/{outgoing}", "COMPLETED"))
     kept = {path: path.read_bytes() for path in tw.home.rglob("*") if path.is_file() and path.suffix != ".js"}
+    api.call("DELETE", f"/automations/{automation}")
+    tw.apply({}, {incoming: {}, outgoing: {}})  # or their alerts would go to whoever has the port next
     kept["what was said"] = repr(said + tw.said).encode()
     in_prefect = b"".join(content for place, content in kept.items() if "prefect.db" in str(place))
-    assert all(text in in_prefect for text in (b"refused the password", b"InvalidToken", b'"status_code": 404'))
+    assert all(text in in_prefect for text in (b"refused the password", b"InvalidToken", b"receiver answers 404"))
     others = [api_password, session, *(key.splitlines()[2] for key in private_keys)]
     planted = re.compile(b"|".join(map(re.escape, [STEM, *IN_BASE64, *map(os.fsencode, others)])))
     leaks = {

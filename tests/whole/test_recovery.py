@@ -1,13 +1,21 @@
-"""Each test here has an installation to itself, and does its worst to it."""
+"""These tests have installations of their own, and do their worst to them."""
 
+import json
 import os
+import signal
 import subprocess
 
+import httpx
 import psutil
 import pytest
 
+from deployments import api
+from models.ledger import writing
 from tests.installation import BIN, Installation, eventually
 from tests.servers.scripted import ScriptedSftpServer
+from tests.servers.scripted_http import Answer, ScriptedHttpServer
+
+HOUSEKEEPING = "/deployments/name/housekeeping/tradewind"
 
 
 @pytest.fixture
@@ -76,21 +84,36 @@ def _gone(process):
         return True
 
 
-def test_deliveries_go_on_while_the_server_is_away_and_dead_services_are_restarted(own, server, write):
-    with own.entered() as tw:
-        start(tw, server)
+@pytest.fixture(scope="module")
+def impatient(tmp_path_factory):
+    """A running installation that soon gives up on what is silent, and the server of its Destination D."""
+    place = tmp_path_factory.mktemp("impatient")
+    (place / "server" / "in").mkdir(parents=True)
+    tw = Installation(place, TRADEWIND_LINGER="1s", TRADEWIND_DEAD_AFTER="9s")
+    with ScriptedSftpServer(place / "server") as server:
+        try:
+            with tw.entered():
+                start(tw, server)
+            yield tw, server
+        finally:
+            tw.down()
+
+
+def test_deliveries_go_on_while_the_server_is_frozen_and_frozen_or_dead_services_are_restarted(impatient, write):
+    tw, server = impatient
+    with tw.entered():
         assert "already running" in tw.spawn("tradewind", "up", check=False).err
         server.gate.clear()
         tw.run("submit", "D", write("first"))
         eventually(lambda: server.in_flight)
-        prefect = tw.service("server")
-        prefect.suspend()
+        frozen = [tw.service("server"), tw.service("console")]
+        tw.signal(frozen, signal.SIGSTOP)
         tw.run("submit", "D", *[write(f"more{number}") for number in range(8)])
         server.gate.set()
         tw.run("wait", "D", "--timeout", "30s")
         assert len(arrived(server)) == 9
 
-        prefect.kill()
+        eventually(lambda: all(map(_gone, frozen)))
         eventually(tw.prefect_answers, 90)
         tw.service("mover").kill()
         tw.run("submit", "D", write("last"))
@@ -98,6 +121,46 @@ def test_deliveries_go_on_while_the_server_is_away_and_dead_services_are_restart
         assert len(arrived(server)) == 10
         eventually(lambda: not tw.slots_in_use())
         eventually(lambda: tw.events("D", "transfers.delivered"))
+        assert "The console was frozen" in "".join(tw.said)
+
+
+def health(tw):
+    return httpx.get(f"http://127.0.0.1:{tw.console_port}/health", trust_env=False).status_code
+
+
+def save_webhook(name, url):
+    type_id = api.call("GET", "/block_types/slug/webhook").json()["id"]
+    [schema, *_] = api.every("/block_schemas/filter", {"block_schemas": {"block_type_id": {"any_": [type_id]}}})
+    block = {"name": name, "data": {"url": url, "method": "PUT"}}
+    api.call("POST", "/block_documents/", block | {"block_type_id": type_id, "block_schema_id": schema["id"]})
+
+
+def test_alarms_and_repairs_go_on_while_the_only_mover_is_frozen_and_it_is_then_restarted(impatient):
+    tw, _ = impatient
+
+    def paged(event, kind=None):
+        alerts = [json.loads(asked.body) for asked in pager.asked]
+        return (f"tradewind.{event}", kind) in [(each["event"], each.get("kind")) for each in alerts]
+
+    with tw.entered(), ScriptedHttpServer() as pager:
+        pager.answers["/"] = Answer(200)
+        save_webhook("pager", pager.url)
+        launcher, mover, monitor = psutil.Process(tw.process.pid), tw.service("mover"), tw.service("monitor")
+        eventually(lambda: health(tw) == 200)
+        with writing():  # so that the Mover doesn't hold the ledger's lock
+            tw.signal([launcher, mover], signal.SIGSTOP)
+        try:
+            tw.apply({}, {"QUIET": {"notifications": "pager", "expect": [{"silence": "1s"}]}})
+            api.call("DELETE", f"/deployments/{api.call('GET', HOUSEKEEPING).json()['id']}")
+            eventually(lambda: paged("problem.started", "mover") and paged("expectation.missed"))
+            assert health(tw) == 503
+            assert "no Mover of the group tradewind is running" in tw.run("why", "QUIET")
+            eventually(lambda: tw.events("QUIET", "expectation.missed") and paged("problem.ended", "schedule"))
+            assert api.call("GET", HOUSEKEEPING).json()["schedules"]
+        finally:
+            launcher.resume()
+        eventually(lambda: paged("problem.ended", "mover"), 90)
+        assert (_gone(mover), _gone(monitor), health(tw)) == (True, False, 200)
 
 
 def test_the_demo_verifies_its_feed_and_touches_no_other_installation(tmp_path):

@@ -1,5 +1,6 @@
 """For monitoring: the health check, and Prometheus metrics read from the ledger at each scrape."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from fastapi import APIRouter, Response
@@ -7,8 +8,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from models import overview, reports
+from models import alerts, liveness, overview, reports
 from models.feeds import load_feeds
+from models.fleet import fleet
 from models.ledger import reading
 from rules.errors import UnavailableError
 from rules.units import parse_time
@@ -21,7 +23,11 @@ router = APIRouter(tags=["Monitoring"])
 class _Ledger(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with reading() as db:
-            records, hosts = reports.summaries(db, load_feeds(db), reports.NOT_DONE), overview.host_list(db)
+            feeds = load_feeds(db)
+            records, hosts = reports.summaries(db, feeds, reports.NOT_DONE), overview.host_list(db)
+            movers, monitor, waiting = fleet(db).movers.values(), liveness.active_monitor(db), Counter[int]()
+            for backlog in alerts.backlogs(db):
+                waiting[backlog.destination_id] += backlog.size
         readings: dict[tuple[str, str, str], list[tuple[list[str], float]]] = {
             ("destination_info", "destination type status", "Always 1"): [
                 ([r["name"], r["type"], r["status"]], 1) for r in records
@@ -43,6 +49,13 @@ class _Ledger(Collector):
             ("host_failing", "host destination", "1 from a failure until the next success"): [
                 ([h["name"], use["name"]], bool(use["error"])) for h in hosts for use in h["destinations"]
             ],
+            ("waiting_alerts", "destination", "Alerts that its notification block has yet to take"): [
+                ([feed.name], waiting[feed.id]) for feed in feeds if feed.spec.notifications
+            ],
+            ("mover_up", "mover group", "1 while its heartbeat is heard"): [
+                ([m.name, m.group], m.live) for m in movers
+            ],
+            ("monitor_up", "", "1 while a monitor checks expectations and sends alerts"): [([], monitor is not None)],
         }
         for (name, labels, meaning), samples in readings.items():
             gauge = GaugeMetricFamily(f"tradewind_{name}", meaning, labels=labels.split())
@@ -59,10 +72,13 @@ def metrics() -> Response:
 
 @router.get("/health")
 def health() -> Json:
-    """200 while the console can read the ledger, else 503. It needs no login, and so gives no cause."""
+    """200 while the ledger can be read, each Transfer Group in use has a Mover, and a monitor runs; else 503.
+
+    It needs no login, and so gives no cause.
+    """
     try:
         with reading() as db:
-            overview.prefect_ids(db, [""])
+            well = liveness.active_monitor(db) is not None and not liveness.unserved_groups(db)
     except UnavailableError:
-        return Json({"status": "unavailable"}, 503)
-    return Json({"status": "ok"})
+        well = False
+    return Json({"status": "ok"}) if well else Json({"status": "unavailable"}, 503)

@@ -1,4 +1,4 @@
-"""Attempts, problems, and what keeps versions and marks in order."""
+"""Attempts, problems, alerts, and what keeps versions and marks in order."""
 
 import time
 from typing import Any
@@ -20,6 +20,7 @@ def upgrade() -> None:
     _add_order()
     _add_to_records()
     _add_absences()
+    _add_alerts()
 
 
 def _add_columns(table: str, **columns: tuple[sa.types.TypeEngine[Any], Any]) -> None:
@@ -156,3 +157,43 @@ def _add_absences() -> None:
         sa.Column("place", sa.Text(), nullable=True),
         sa.Column("cause", sa.Text(), nullable=True),
     )
+
+
+def _add_alerts() -> None:
+    op.create_table(
+        "monitor",
+        sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("heartbeat_at", sa.Float(), nullable=False),
+    )
+    alerts = op.create_table(
+        "alert",
+        sa.Column("id", ID, primary_key=True),
+        sa.Column("destination_id", ID, sa.ForeignKey("destination.id", ondelete="CASCADE"), nullable=False),
+        sa.Column("event", sa.JSON(), nullable=False),
+        sa.Column("is_alarm", sa.Boolean(), nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("tried_at", sa.Float(), nullable=False),
+        sa.Column("error", sa.String()),
+        sa.Column("rejected", sa.Boolean(), nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_alert_destination_id", "alert", ["destination_id"])
+    _queue_unsent_events(alerts)
+
+
+def _queue_unsent_events(alerts: sa.Table) -> None:
+    """Automations were to notify of these. The sender drops those that their Destination doesn't ask for."""
+    db = op.get_bind()
+    destinations = sa.table("destination", sa.column("id"), sa.column("name"), sa.column("spec", sa.JSON()))
+    outbox = sa.table("outbox", sa.column("id"), sa.column("event", sa.JSON()), sa.column("sent_at"))
+    notifying = {row.name: row.id for row in db.execute(sa.select(destinations)) if row.spec.get("notifications")}
+    unsent = db.scalars(sa.select(outbox.c.event).where(outbox.c.sent_at.is_(None)).order_by(outbox.c.id))
+    news = ("tradewind.transfers.delivered", "tradewind.destination.failover")
+    untried = {"tries": 0, "tried_at": 0.0, "rejected": False}
+    rows = [
+        {"destination_id": id, "event": event, "is_alarm": event["event"] not in news, **untried}
+        for event in unsent
+        if (id := notifying.get(event["payload"]["destination"]))
+    ]
+    op.bulk_insert(alerts, rows)
