@@ -24,14 +24,13 @@ class Campaign:
         self._under_way: dict[tuple[str, str], Future] = {}
 
     def run(self, faults: int, files: int):
-        choices = [(fault, target) for fault in FAULTS for target in fault.targets]
-        weights = [fault.targets[target] for fault, target in choices]
+        untried = self._chance.sample(FAULTS, len(FAULTS))  # so that even a short campaign has every kind
         started, said = time.monotonic(), 0
         with ThreadPoolExecutor(AT_ONCE) as pool:
             while (done := self.inflicted.total()) < faults or self.producers.files < files:
                 self.producers.produce(-(-files // faults))
                 time.sleep(self._chance.uniform(0.2, 1.5))
-                [(fault, target)] = self._chance.choices(choices, weights)
+                fault, target = self._draw([untried.pop()] if untried else FAULTS)
                 self._make_way(key := (fault.name, target))
                 self.amid_deliveries += self._await_deliveries()
                 scene = Scene(self.stage, self.producers, Random(self._chance.random()), target)
@@ -40,6 +39,10 @@ class Campaign:
                     said, news = done, f"{self.producers.files:,} files, {self.stage.witness.arrivals:,} deliveries"
                     print(f"{time.monotonic() - started:.0f} s: {done} faults, {news}", file=sys.__stderr__)
             self._make_way(None, most=0)
+
+    def _draw(self, faults):
+        choices = [(fault, target) for fault in faults for target in fault.targets]
+        return self._chance.choices(choices, [fault.targets[target] for fault, target in choices])[0]
 
     def _make_way(self, key, most=AT_ONCE - 1):
         while True:

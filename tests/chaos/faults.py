@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from rules.units import DAY, HOUR
 from tests.chaos.producers import Producers
 from tests.chaos.stage import DEAD_AFTER, LIMITS, RECIPIENTS, STALL, Stage
 from tests.installation import BIN
@@ -90,9 +91,10 @@ def kill_a_submission(scene):
     directory = scene.producers.outbox([scene.producers.new() for _ in range(300)])
     command, store = [BIN / "tradewind", "submit", "PUSH", directory], scene.stage.tw.home / "store"
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        before = store.stat().st_mtime_ns
-        while process.poll() is None and store.stat().st_mtime_ns == before:
-            time.sleep(0.01)
+        with suppress(FileNotFoundError):  # the store is away
+            before = store.stat().st_mtime_ns
+            while process.poll() is None and store.stat().st_mtime_ns == before:
+                time.sleep(0.01)
         scene.last(0, 0.1)
         process.kill()
     return process.returncode == -signal.SIGKILL
@@ -158,11 +160,36 @@ def rewrite_files(scene):
 
 @fault(PULL=3, WEB=2)
 def grow_a_file(scene):
+    return _grow(scene, behind=0)
+
+
+@fault(PULL=2, WEB=1.5)
+def grow_a_file_by_a_wrong_clock(scene):
+    """It looks hours or days old all the while."""
+    return _grow(scene, behind=scene.chance.choice([5 * HOUR, 3 * DAY]))
+
+
+def _grow(scene, behind):
     """Discovery is asked to look meanwhile."""
     looking = threading.Timer(0.3, scene.stage.command, ["discover", scene.target])
     looking.start()
-    scene.producers.leave(scene.target, scene.producers.new(500_000), scene.chance.randint(15, 40), pause=0.3)
+    scene.producers.leave(scene.target, scene.producers.new(500_000), scene.chance.randint(15, 40), 0.3, behind)
     looking.join()
+    return True
+
+
+@fault(store=2.5)
+def take_the_store_away(scene):
+    """Its directory is gone, or is an empty mount point, in which nothing may be written."""
+    store = scene.stage.tw.home / "store"
+    with scene.disrupting():
+        away = store.rename(store.with_name("away"))
+        if leaves_mount_point := scene.chance.random() < 0.5:
+            store.mkdir()
+        scene.last(2, 20)
+        written = list(store.iterdir()) if leaves_mount_point else store.exists()
+        assert not written, f"a store was made in the place of the absent one: {written}"
+        away.rename(store)
     return True
 
 

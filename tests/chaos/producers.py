@@ -1,6 +1,7 @@
 """The feeds' producers, and what they may count on having been delivered."""
 
 import json
+import os
 import random
 import shutil
 import tempfile
@@ -58,13 +59,15 @@ class Producers:
             for version in versions:
                 self._hand_over("PUSH", version)
 
-    def leave(self, source: str, version: Version, pieces: int = 1, pause: float = 0.0):
-        """Write a file on a source, in place."""
+    def leave(self, source: str, version: Version, pieces: int = 1, pause: float = 0.0, behind: float = 0.0):
+        """Write a file on a source, in place. Its time is that of a clock that is `behind` by so many seconds."""
         content, step = version.content(), -(-version.size // pieces)
         with (self._stage.sources[source] / version.name).open("wb", buffering=0) as file:
             for start in range(0, version.size, step):
                 time.sleep(pause if start else 0)
                 file.write(content[start : start + step])
+                if behind:
+                    os.utime(file.fileno(), (time.time() - behind,) * 2)
         self._hand_over(source, version)
 
     def rewrite(self, source: str, chance: random.Random) -> bool:

@@ -25,9 +25,12 @@ class Sabotage(NamedTuple):
 
 SABOTAGES = {
     "done-after-a-crash": Sabotage(
-        1, "models/runs.py", "requeue(db, its, Status.INTR, reason)", "move(db, its, Status.DONE, reason)"
+        1,
+        "models/runs.py",
+        "requeue(db, its, Status.INTR, reason, crashes=count)",
+        "move(db, its, Status.DONE, reason)",
     ),
-    "no-settling": Sabotage(2, "tasks/survey.py", "whole = connection.transport().whole_files_only", "whole = True"),
+    "no-settling": Sabotage(2, "rules/verdicts.py", "finished = entry.atomic or", "finished = True or"),
     "unshared-limit": Sabotage(5, "rules/limits.py", "host.options.ectrans.shared_connection_limit", "False"),
 }
 
