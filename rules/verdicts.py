@@ -176,7 +176,7 @@ class Handling(NamedTuple):
 def handling_of(file: Selected, verdict: Verdict, known: Known, look: Look) -> Handling:
     options, entry, quiet = file.line.options, file.entry._replace(etag=known.entry.etag), _quiet(known, look)
     settles, reread = bool(options.settle) and not entry.atomic, verdict is Verdict.RECHECK
-    rough = entry.time is not None and (entry.size is None or not entry.exact_size)
+    rough = entry.size is None or not entry.exact_size
     return Handling(
         entry,
         settles=settles or look.mirrored,

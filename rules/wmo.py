@@ -48,9 +48,9 @@ class Messages:
             return
         window = self._held + data
         start = self._size - len(window)
-        while self._step and self._step(window, self._next - start):
+        while self._step is not None and self._step(window, self._next - start):
             pass
-        self._held = window[self._next - start :] if self._step else b""
+        self._held = b"" if self._step is None else window[self._next - start :]
 
     @property
     def cut_short(self) -> str | None:

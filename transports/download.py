@@ -57,12 +57,7 @@ class _Progress:
         distinctive = versions.is_distinctive(version, now)
         if not self.received:
             self._version, self.provable = version, distinctive
-        elif not (
-            self._version
-            and distinctive
-            and versions.same_version(self._version, version)
-            and not _sizes_differ(self._version, version)
-        ):
+        elif not (self._version and distinctive and versions.same_version(self._version, version)):
             raise _AnotherVersionError
         self._to_skip = self.received - offset  # a server that can't seek starts again
 
@@ -101,9 +96,4 @@ def _is_still(version: Entry, now: Entry) -> bool:
     """
     if not (version.zoned or now.zoned) or (now.age is not None and 0 <= now.age < versions.SURELY_FINISHED):
         version, now = version._replace(zoned=True), now._replace(zoned=True)
-    return versions.agrees(version, now) and not _sizes_differ(version, now)
-
-
-def _sizes_differ(one: Entry, other: Entry) -> bool:
-    """Some files keep their ETag as they grow."""
-    return one.exact_size and other.exact_size and None not in (one.size, other.size) and one.size != other.size
+    return versions.agrees(version, now)

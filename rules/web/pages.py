@@ -12,7 +12,7 @@ from rules.entries import MOST_ENTRIES, NOT_WITHIN, UNKNOWN_TYPE, Entry, Kind
 from rules.errors import FileError, InputError
 from rules.names import printable
 from rules.web.facts import Cell, Facts, RowReader, http_facts, whole_number
-from rules.web.queries import QUERY_MARK, holds_a_secret, link_query, name_with
+from rules.web.queries import QUERY_MARK, asks_for_further_page, holds_a_secret, link_query, name_with
 from rules.web.urls import decode, is_name, origin, segments
 
 # A document tree takes twenty times the memory of its text, so a long page is parsed in slices of whole rows.
@@ -39,6 +39,7 @@ _KINDS = {"file": Kind.FILE, "directory": Kind.DIRECTORY, "other": Kind.OTHER}
 _PAGES = (".html", ".htm", ".shtml", ".xhtml", ".php", ".asp", ".aspx", ".jsp", ".cgi")
 _FILE_NAME = re.compile(r"[^\s@:]+\.(?:[A-Za-z]\w{0,7}|\.>)")  # nginx and Apache end a shortened name with ..>
 _SECRET = "its link holds a key or a signature, which would have to be stored"
+_FURTHER_PAGES = Entry("(further pages)", kind=Kind.UNREAD, fault="only the first page of an index is read")
 _MARKED = f"its name holds {QUERY_MARK}, which would be taken for the start of a query"
 
 
@@ -116,8 +117,8 @@ class _HtmlReader:
     def _take(self, link: LexborNode, href: str) -> None:
         """The name comes from the link's target, since its text may be shortened."""
         path = plain[1] if (plain := self._plain_link.fullmatch(href)) else self._path_within(href)
-        query = link_query(href, self._own_query) if "?" in href else ""
         name = decode((path or "").removesuffix("/").rpartition("/")[2])
+        query = link_query(href, self._own_query, of_a_page=_is_page(name)) if "?" in href else ""
         if path is None or not (is_name(name) if path else query):
             self._pass_over(link, href)
             return
@@ -130,6 +131,8 @@ class _HtmlReader:
             entry = entry._replace(fault=_MARKED)
         elif name == self._own_name:
             if not (query and (self._selector or _stands_as_a_file(link, entry))):
+                if asks_for_further_page(query):
+                    self._elsewhere[_FURTHER_PAGES.name] = _FURTHER_PAGES
                 return  # this index, sorted or paged
         elif "?" in href and not query and _is_page(name) and not _is_labelled(link, name):
             return  # the same, by the name of the page that makes it

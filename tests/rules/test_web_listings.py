@@ -249,10 +249,24 @@ def test_a_lone_query_names_a_file_unless_the_page_names_it_without():
 
 
 def test_the_index_itself_is_never_a_file():
-    sorting = ["?C=N;O=D", "./?N=A", "index.html?C=M&O=A", "index.php?sort=name&order=asc", "?page=2"]
+    sorting = ["?C=N;O=D", "./?N=A", "index.html?C=M&O=A", "index.php?sort=name&order=asc", "?page=1", "i.php?lang=de"]
     assert links(*sorting, "sub/?C=N;O=D", "a.nc", "a.nc?download") == {"sub": None, "a.nc": None}
     assert list(links("get.html", "get.html?file=a", "report.html")) == ["get.html?file=a", "report.html"]
     assert read(INDEX + '<a href="list.html">list.html</a>', "https://example.org/obs/list.html") == []
+
+
+def test_a_language_or_a_version_chooses_a_file():
+    assert list(links("a.nc?lang=de", "a.nc?lang=fr", "b?v=1", "b?v=2")) == [
+        "a.nc?lang=de",
+        "a.nc?lang=fr",
+        "b?v=1",
+        "b?v=2",
+    ]
+
+
+@pytest.mark.parametrize("link", ["?page=2", "?sort=name&offset=100"])
+def test_further_pages_are_not_passed_over_in_silence(link):
+    assert links("a.nc", link) == {"a.nc": None, "(further pages)": "only the first page of an index is read"}
 
 
 def test_a_key_in_a_link_is_never_kept():
@@ -292,7 +306,9 @@ def test_a_listed_file_that_is_not_in_the_directory_is_given_with_its_fault():
 
 def test_webdav_members_that_cannot_be_used_are_not_an_empty_directory():
     assert multistatus() == multistatus(own=None) == []
-    assert [each.kind for each in multistatus(("", ""))] == [Kind.UNREAD]
+    assert [each.kind for each in multistatus(("", ""), ("/obs/a", ""))] == [Kind.UNREAD, Kind.FILE]
+    with pytest.raises(FileError, match="another directory"):
+        multistatus(("", ""))
     gone = "<d:response><d:href>/obs/a</d:href><d:status>HTTP/1.1 404 Gone</d:status></d:response>"
     for own, rows in ("/obs/", gone), (None, "<response><href>/obs/a</href></response>"):
         with pytest.raises(FileError, match=r"missing|no entry that can be read"):

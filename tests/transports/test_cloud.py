@@ -103,7 +103,7 @@ def test_a_listing_and_a_download_give_the_same_etag_until_the_file_changes(requ
     transport = site.connect()
     [listed] = transport.list("/")
     assert listed.etag
-    assert transport.fetch("a", len) == listed
+    assert transport.fetch("a", len) == listed._replace(age=None, atomic=False)
     site.put("a", b"BBBB")
     assert not same_version(listed, transport.fetch("a", len))
 

@@ -242,15 +242,3 @@ def test_pasted_properties_work_or_are_reported_or_refused():
     }.items():
         with pytest.raises(InputError, match=key):
             parse_properties(HostProperties, {key: value})
-
-
-def test_a_directory_that_may_not_be_entered_is_not_taken_for_a_missing_one(vsftpd_site):
-    vsftpd_site.put("shut/inner/a", b"data")
-    (vsftpd_site.root / "shut").chmod(0)
-    transport = vsftpd_site.connect()
-    for directory in "shut", "shut/inner/":
-        with pytest.raises(FileError, match="may not be entered") as raised:
-            list(transport.list(vsftpd_site.path(directory)))
-        assert not isinstance(raised.value, MissingError)
-    with pytest.raises(MissingError):
-        list(transport.list(vsftpd_site.path("absent/inner")))

@@ -268,3 +268,15 @@ def test_an_idle_time_out_is_a_lost_connection_and_not_a_busy_server(site, serve
     with pytest.raises(HostError, match="421 Timeout") as raised:
         download(transport, "a")
     assert not isinstance(raised.value, BusyError)
+
+
+def test_a_directory_that_may_not_be_entered_is_not_taken_for_a_missing_one(site, server):
+    site.put("shut/inner/a", b"data")
+    server.answers["CWD"] = lambda _, path: "550 Failed to change directory." if "shut" in path else None
+    transport = site.connect()
+    for directory in "shut", "shut/inner/":
+        with pytest.raises(FileError, match="may not be entered") as raised:
+            list(transport.list(site.path(directory)))
+        assert not isinstance(raised.value, MissingError)
+    with pytest.raises(MissingError):
+        list(transport.list(site.path("absent/inner")))
