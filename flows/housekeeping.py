@@ -9,12 +9,12 @@ from prefect.states import Completed, Failed
 
 from deployments.flow_runs import collapse_missed_polls
 from deployments.sync import sync
-from models import copies, retention
+from models import copies, misread, retention
 from models.feeds import Feed, load_feeds
 from models.ledger import reading
 from rules.errors import TradewindError
 from rules.units import format_size
-from tasks import artifacts, replication
+from tasks import artifacts, replication, stalls
 from tasks import housekeeping as chores
 from tasks.agenda import wake_waiting
 from tasks.flow_run import owning
@@ -58,6 +58,8 @@ def _chores(feeds: list[Feed], *, thorough: bool) -> list[tuple[str, Callable[[]
         ("copies to make up", lambda: copies.repair(feeds)),
         ("files expired", retention.expire),
         ("", lambda: chores.rest_hostless(feeds)),
+        ("", stalls.review),
+        ("", misread.report),
         ("purged", lambda: (size := retention.purge()) and format_size(size)),
         ("", lambda: chores.end_full_stores(feeds)),
         ("", lambda: wake_waiting(chores.with_work(feeds), later=False)),

@@ -54,7 +54,7 @@ def add(db: Connection, destination: str, event: dict[str, Any]) -> None:
 def backlogs(db: Connection) -> list[Backlog]:
     keys = alerts.c["destination_id", "rejected"]
     query = sa.select(*keys, sa.func.count(), sa.func.max(alerts.c.error)).group_by(*keys)
-    return [Backlog(*row) for row in db.execute(query)]
+    return list(map(Backlog._make, db.execute(query)))
 
 
 def next_due(destination_ids: Collection[int]) -> Alert | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models import copies, intake, retention, retrievals, servers
+from models import copies, intake, problems, retention, retrievals, servers
 from models.deliveries import end_offers
 from models.feeds import Feed, all_hosts, destination_row, load_feeds, save_selection
 from models.fleet import BACKUP, save_groups
@@ -116,6 +116,7 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
             end_offers(db, feed.id)
         intake.follow_hosts(db, feed)
         retrievals.drop_strays(db, feed)
+        problems.drop_unlisted(db, feed.id, (host.name for host in feed.sources.values()))
     return planned._replace(host_ids=host_ids, edited=edited, unkept=unkept)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from models import copies, store
+from models import copies, misread, store
 from models import fleet as ledger
 from models.feeds import load_host
 from models.fleet import BACKUP, fleet
@@ -39,6 +39,7 @@ def enrol() -> str:
             raise InputError(f"a Mover named {name} is running with another store; choose a name with --name")
         time.sleep(0.2)
     store.establish()
+    misread.report()
     return group
 
 

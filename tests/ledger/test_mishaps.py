@@ -1,5 +1,7 @@
 """Things that happen in an unlucky order."""
 
+import time
+
 import pytest
 
 from deployments.wake import take_owed
@@ -11,7 +13,6 @@ from models.ledger import reading, writing
 from models.network import load_network
 from models.outcomes import Duty
 from models.tables import SELECTED, files, records
-from rules.entries import Entry
 from rules.errors import StoreFullError, UnavailableError
 from tasks.actions import feed_named
 from tasks.owner import Owner
@@ -39,9 +40,9 @@ def fetch(owner, checksum, size=4):
         [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
         network, terms = load_network(db, feed.id), retrievals.terms_of(claim)
     file = {"copy_key": f"test/{claim.file.id}", "size": size, "checksum": checksum, "modified_at": None}
-    return retrievals.Fetched(
-        Arrival(file, terms, network.route(terms), retrieval=claim.transfer), host, Entry("a", size), False
-    )
+    file["original"] = claim.file.original
+    arrival = Arrival(file, terms, network.route(terms), retrieval=claim.transfer, seen_at=claim.transfer.seen_at)
+    return retrievals.Fetched(arrival, host)
 
 
 def arrive(*fetched):
@@ -135,7 +136,7 @@ def test_a_file_that_fails_at_every_poll_keeps_a_short_history(tw, owner, monkey
         with writing() as db:
             [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
             retrievals.fail(db, feed, retrievals.owned(owner.id, transfer["id"]), "550")
-            wanted = retrievals.Wanted("a", retrievals.terms_of(claim), None, transfer["id"])
+            wanted = retrievals.Wanted("a", retrievals.terms_of(claim), None, time.time(), transfer["id"])
             retrievals.schedule(db, feed, host, [wanted])
     assert tw.history(transfer) == ["discovered on in", "retrieving from in", "550", "listed again"]
 

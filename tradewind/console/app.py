@@ -11,7 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from models.settings import settings
-from rules.errors import HostError, TradewindError, UnavailableError
+from rules.errors import HostError, LedgerError, TradewindError, UnavailableError
 from tasks.accounts import Gate
 from tradewind.console import api, commands, forms, login, metrics, pages
 from tradewind.console.guard import guard
@@ -47,7 +47,8 @@ def _refuse(request: Request, error: Exception) -> Response:
             first = error.errors()[0]
             field = next(part for part in reversed(first["loc"]) if isinstance(part, str))  # not a place within it
             return refusal(request, 422, f"{field}: {first['msg']}")
-    status = 503 if isinstance(error, UnavailableError) else 502 if isinstance(error, HostError) else 400
+    is_down = isinstance(error, UnavailableError | LedgerError)
+    status = 503 if is_down else 502 if isinstance(error, HostError) else 400
     return refusal(request, status, str(error))
 
 

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.middleware.base import RequestResponseEndpoint
 
 from rules.access import ThrottledError
-from rules.errors import UnavailableError
+from rules.errors import LedgerError, UnavailableError
 from tasks import accounts
 from tradewind.console import bodies
 from tradewind.console.web import API, cookie_name, csrf_token, refusal, url
@@ -45,7 +45,7 @@ async def _turn_away(request: Request) -> Response | None:
         return None
     except HTTPException as error:
         return refusal(request, error.status_code, error.detail)
-    except UnavailableError as error:
+    except (UnavailableError, LedgerError) as error:
         return refusal(request, 503, str(error))
     except ThrottledError as error:
         response = refusal(request, 429, str(error))

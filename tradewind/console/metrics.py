@@ -12,7 +12,7 @@ from models import alerts, liveness, overview, reports
 from models.feeds import load_feeds
 from models.fleet import fleet
 from models.ledger import reading
-from rules.errors import UnavailableError
+from rules.errors import LedgerError, UnavailableError
 from rules.units import parse_time
 from tradewind.console.api import DECLARED_LOGIN
 from tradewind.console.web import Json
@@ -79,6 +79,6 @@ def health() -> Json:
     try:
         with reading() as db:
             well = liveness.active_monitor(db) is not None and not liveness.unserved_groups(db)
-    except UnavailableError:
+    except (UnavailableError, LedgerError):
         well = False
     return Json({"status": "ok"}) if well else Json({"status": "unavailable"}, 503)
