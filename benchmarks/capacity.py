@@ -13,11 +13,12 @@ from benchmarks.product import Product, times_of, transfers_of, wait_until
 from benchmarks.report import Finding, MeasurementError, figure, scaled
 from benchmarks.samples import SMALL, Contents, Sample
 from benchmarks.sites import Site, site_for
-from models.feeds import update_destination
-from models.ledger import reading, writing
-from models.tables import associations, files, history, transfers
+from models.catalogue.destinations import update_destination
+from models.catalogue.tables import associations
+from models.db.ledger import reading, writing
+from models.queue.tables import files, history, transfers
 from rules.statuses import Status
-from tasks.actions import feed_named
+from tasks.operations.actions import feed_named
 
 SETTLING, WINDOW, WEIGH_EVERY = 30, 120, 2  # seconds
 SHORT_QUEUE = 1000

@@ -10,10 +10,10 @@ import httpx
 import sqlalchemy as sa
 
 from benchmarks.ledger import fill
-from models.ledger import reading
-from models.tables import transfers
+from models.db.ledger import reading
+from models.queue.tables import transfers
 from rules.access import Role
-from tasks import accounts
+from tasks.operations import accounts
 from tests.installation import Installation
 
 DESTINATIONS, TRANSFERS = 1000, 1_000_000

@@ -14,11 +14,11 @@ from benchmarks.programs import output_of
 from benchmarks.report import Finding, MeasurementError, figure, scaled
 from benchmarks.samples import MOST_CONTENTS, SMALL, Contents, Folder, settle
 from benchmarks.sites import Site, site_for
-from models.feeds import lines
-from models.ledger import reading
+from models.catalogue.destinations import lines
+from models.db.ledger import reading
 from rules.units import format_size
-from tasks.actions import feed_named
-from tasks.connections import connection_to
+from tasks.hosts.connections import connection_to
+from tasks.operations.actions import feed_named
 
 PARAMETERS = 100  # a directory each
 ICON_SIZES = [round(200 * 500 ** (rank / (MOST_CONTENTS - 1))) for rank in range(MOST_CONTENTS)]  # 200 B to 100 kB

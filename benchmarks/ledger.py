@@ -17,13 +17,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from models.feeds import update_destination
-from models.ledger import reading, writing
-from models.tables import destinations, files, history, transfers
+from models.catalogue.destinations import update_destination
+from models.catalogue.tables import destinations
+from models.db.ledger import reading, writing
+from models.queue.tables import files, history, transfers
 from rules.statuses import FINISHED, Status
 from rules.units import DAY
-from tasks.actions import feed_named
-from tasks.owner import Owner
+from tasks.engine.owner import Owner
+from tasks.operations.actions import feed_named
 from tests.installation import Installation
 from tests.ledger.lane import Lane
 

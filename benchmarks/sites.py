@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.link import LOOPBACK, link_to
 from benchmarks.programs import output_of, rclone
 from benchmarks.samples import Digests, Folder, Sample
-from deployments.credentials import LOGIN_TYPE
+from deployments.client.credentials import LOGIN_TYPE
 from tests.servers.object_stores import azurite, gcs_emulator, minio
 from tests.servers.openssh import openssh, shell_only
 from tests.servers.vsftpd import RELAY_HOST, vsftpd

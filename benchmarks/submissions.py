@@ -9,7 +9,7 @@ from benchmarks.product import Product, times_of, transfers_of
 from benchmarks.report import Finding, figure, percentile, scaled
 from benchmarks.samples import SMALL, Contents
 from benchmarks.sites import Site
-from models.tables import transfers
+from models.queue.tables import transfers
 from rules.statuses import Status
 
 LOOK = 0.1  # seconds between looks for a single file

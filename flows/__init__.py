@@ -6,9 +6,9 @@ from prefect import State, get_run_logger
 from prefect.states import Completed
 from pydantic import Field
 
-from models.change_log import Actor
+from models.catalogue.change_log import Actor
 from rules.names import printable
-from tasks.actions import Result
+from tasks.operations.actions import Result
 
 DestinationName = Annotated[str, Field(title="Destination", description="Its name in the catalogue.")]
 Operator = Annotated[

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from prefect import State, flow, get_run_logger, runtime
 from pydantic import Field
 
-from deployments import api
+from deployments.client import api
 from flows import DryRun, Operator, actor, concluded
 from rules.catalogue.file import read_catalogue
 from rules.errors import InputError
 from rules.markdown import MOST_ROWS
 from rules.units import counted
-from tasks import actions
-from tasks.flow_run import owning, plain_errors
+from tasks.engine.flow_run import owning, plain_errors
+from tasks.operations import actions
 
 WITHHELD = "(not kept, because a catalogue that is refused may hold a secret)"
 

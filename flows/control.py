@@ -9,8 +9,8 @@ from pydantic import Field
 
 from flows import UNSIGNED, DestinationName, Operator, actor, concluded
 from rules.errors import InputError
-from tasks import actions, artifacts, bulk
-from tasks.flow_run import owning, plain_errors
+from tasks.engine.flow_run import owning, plain_errors
+from tasks.operations import actions, artifacts, bulk
 
 Action = Annotated[
     Literal[

@@ -7,17 +7,17 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Completed, Failed
 from pydantic import Field
 
-from deployments.objects import Job
+from deployments.sync.objects import Job
 from flows import DestinationName
-from models.feeds import Feed, FeedHost
-from models.fleet import fleet
-from models.reach import may_use
+from models.catalogue.destinations import Feed, FeedHost
+from models.cluster.fleet import fleet
+from models.queue.reach import may_use
 from rules.names import printable
-from tasks import artifacts
-from tasks.discovery import Report, run_cycles
-from tasks.flow_run import as_is, open_feed, owning, plain_errors
-from tasks.owner import Owner
-from tasks.requests import request_discovery, sources_named
+from tasks.acquisition.discovery import Report, run_cycles
+from tasks.engine.flow_run import as_is, open_feed, owning, plain_errors
+from tasks.engine.owner import Owner
+from tasks.engine.requests import request_discovery, sources_named
+from tasks.operations import artifacts
 
 HostName = Annotated[str | None, Field(title="Host", description="One Acquisition Host. Leave it empty for all.")]
 

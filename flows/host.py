@@ -6,8 +6,8 @@ from prefect import State, flow
 from pydantic import Field
 
 from flows import Operator, actor, concluded
-from tasks import actions
-from tasks.flow_run import owning, plain_errors
+from tasks.engine.flow_run import owning, plain_errors
+from tasks.operations import actions
 
 
 @flow(flow_run_name="{action} {host}")

@@ -7,17 +7,20 @@ from prefect import State, flow, runtime
 from prefect.context import FlowRunContext
 from prefect.states import Completed, Failed
 
-from deployments.flow_runs import collapse_missed_polls
-from deployments.sync import sync
-from models import copies, misread, retention
-from models.feeds import Feed, load_feeds
-from models.ledger import reading
+from deployments.client.flow_runs import collapse_missed_polls
+from deployments.sync.reconcile import sync
+from models.catalogue.destinations import Feed, load_feeds
+from models.cluster import copies
+from models.db.ledger import reading
+from models.queue import retention, stalls
+from models.reports import misread
 from rules.errors import TradewindError
 from rules.units import format_size
-from tasks import artifacts, replication, stalls
-from tasks import housekeeping as chores
-from tasks.agenda import wake_waiting
-from tasks.flow_run import owning
+from tasks.dissemination import replication
+from tasks.engine.due_work import wake_waiting
+from tasks.engine.flow_run import owning
+from tasks.maintenance import housekeeping as chores
+from tasks.operations import artifacts
 
 FEW = 100  # Destinations
 

@@ -8,12 +8,12 @@ from prefect import State, flow, get_run_logger, runtime
 from prefect.states import Completed, Failed
 from pydantic import Field
 
-from models.feeds import find_host
-from models.ledger import reading
+from models.catalogue.destinations import find_host
+from models.db.ledger import reading
 from rules.names import printable
 from rules.units import counted
-from tasks import probing
-from tasks.flow_run import owning, plain_errors
+from tasks.engine.flow_run import owning, plain_errors
+from tasks.hosts import probing
 
 AT_ONCE = 16
 

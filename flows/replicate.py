@@ -8,8 +8,8 @@ from prefect.states import Cancelled, Completed, Failed
 from models.settings import settings
 from rules.names import printable
 from rules.units import counted
-from tasks.flow_run import owning, plain_errors
-from tasks.replication import JOB, Replication
+from tasks.dissemination.replication import JOB, Replication
+from tasks.engine.flow_run import owning, plain_errors
 
 
 @flow(flow_run_name=lambda: f"replicate from {settings().mover_name}")

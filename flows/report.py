@@ -6,13 +6,13 @@ from prefect import State, flow, get_run_logger, runtime
 from prefect.states import Completed
 from pydantic import Field
 
-from models.feeds import load_feeds
-from models.ledger import reading
+from models.catalogue.destinations import load_feeds
+from models.db.ledger import reading
 from rules.errors import InputError
 from rules.names import printable
 from rules.units import counted
-from tasks import actions, artifacts, why
-from tasks.flow_run import owning, plain_errors
+from tasks.engine.flow_run import owning, plain_errors
+from tasks.operations import actions, artifacts, why
 
 
 @flow(flow_run_name=lambda: f"report on {runtime.flow_run.parameters.get('destination') or 'all Destinations'}")

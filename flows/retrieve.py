@@ -5,8 +5,8 @@ from typing import Any
 from prefect import State, flow
 
 from flows import DestinationName
-from tasks.crew import drain
-from tasks.retrieval import Retrieval
+from tasks.acquisition.retrieval import Retrieval
+from tasks.engine.lane_pool import drain
 
 
 @flow(flow_run_name="retrieve {destination}")

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from flows import DestinationName, concluded
 from rules.scheduling import make_request
-from tasks import submission
-from tasks.flow_run import owning, plain_errors
+from tasks.engine.flow_run import owning, plain_errors
+from tasks.operations import submission
 
 
 @flow(flow_run_name="submit to {destination}")

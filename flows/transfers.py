@@ -7,8 +7,8 @@ from pydantic import Field
 
 from flows import UNSIGNED, DestinationName, DryRun, Operator, actor, concluded
 from rules.names import printable
-from tasks import bulk
-from tasks.flow_run import owning, plain_errors
+from tasks.engine.flow_run import owning, plain_errors
+from tasks.operations import bulk
 
 Action = Annotated[
     bulk.Action,

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from deployments.environment import NO_TELEMETRY
+from deployments.client.environment import NO_TELEMETRY
 from tests.installation import Installation
 from tests.servers.postgres import postgres
 

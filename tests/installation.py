@@ -16,9 +16,11 @@ from unittest.mock import patch
 import psutil
 import yaml
 
-from deployments import api
-from models import fleet, ledger, store
+from deployments.client import api
+from models.cluster import fleet
+from models.db import ledger
 from models.settings import settings
+from models.storage import store
 from rules.errors import UnavailableError
 from tests.servers import free_port
 from tradewind.cli import main

@@ -14,14 +14,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from typing import IO
 
-from deployments.environment import mover_variables, own_variables, server_variables
-from models.feeds import load_feeds
-from models.ledger import reading
+from deployments.client.environment import mover_variables, own_variables, server_variables
+from models.catalogue.destinations import load_feeds
+from models.db.ledger import reading
 from models.settings import settings
 from rules.errors import InputError, TradewindError, UnavailableError
-from tasks import accounts
-from tasks.agenda import wake_waiting
-from tasks.movers import enrol
+from tasks.engine.due_work import wake_waiting
+from tasks.operations import accounts
+from tasks.operations.movers import enrol
 from tradewind.heartbeat import Listener
 from tradewind.service import ANSWERING, MONITORING, READY, wait_for_server
 

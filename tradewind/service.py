@@ -19,7 +19,7 @@ SERVER_START = 180.0  # seconds
 
 
 def wait_for_server() -> None:
-    from deployments import api
+    from deployments.client import api
 
     deadline = time.monotonic() + SERVER_START
     while True:
@@ -39,7 +39,7 @@ def _announce(line: str, heartbeat: Heartbeat) -> None:
 
 
 def _run_server(heartbeat: Heartbeat) -> None:
-    from deployments.server import serve
+    from deployments.server.app import serve
 
     serve(heartbeat.follow_event_loop)
 
@@ -47,11 +47,11 @@ def _run_server(heartbeat: Heartbeat) -> None:
 def _run_mover(heartbeat: Heartbeat) -> None:
     import anyio
 
-    from deployments import mover
-    from deployments.api import RefusedError
-    from deployments.sync import sync
-    from tasks import housekeeping
-    from tasks.watch import Watch
+    from deployments.client.api import RefusedError
+    from deployments.sync.reconcile import sync
+    from deployments.worker import mover
+    from tasks.maintenance import housekeeping
+    from tasks.maintenance.mover_chores import Watch
 
     mover.warm_up()
     wait_for_server()
@@ -65,7 +65,7 @@ def _run_mover(heartbeat: Heartbeat) -> None:
 
 
 def _run_monitor(_: Heartbeat) -> None:
-    from tasks.monitor import Monitor
+    from tasks.maintenance.monitor import Monitor
 
     logging.disable()  # the libraries that send alerts log their URLs
     Monitor().run(lambda: print(MONITORING, flush=True))

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from deployments import api
+from deployments.client import api
 from tests.chaos import aftermath
 from tests.chaos.campaign import Campaign
 from tests.chaos.promises import PROMISES, repeats

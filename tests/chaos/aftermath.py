@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import httpx
 
-from deployments import api
+from deployments.client import api
 from tests.chaos.producers import Producers
 from tests.chaos.promises import Evidence
 from tests.chaos.stage import LIMITS, RECIPIENTS, SILENT, Stage

@@ -26,7 +26,7 @@ class Sabotage(NamedTuple):
 SABOTAGES = {
     "done-after-a-crash": Sabotage(
         1,
-        "models/runs.py",
+        "models/cluster/runs.py",
         "requeue(db, its, Status.INTR, reason, crashes=count)",
         "move(db, its, Status.DONE, reason)",
     ),

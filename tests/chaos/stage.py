@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from deployments.environment import NO_TELEMETRY
+from deployments.client.environment import NO_TELEMETRY
 from tests.chaos.witness import Place, Witness
 from tests.installation import PROJECT, Installation, without_settings
 from tests.servers import free_port

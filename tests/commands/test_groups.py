@@ -1,11 +1,11 @@
 import pytest
 
-from models.feeds import destination_row
-from models.fleet import fleet, report_for_duty
-from models.ledger import reading
+from models.catalogue.destinations import destination_row
+from models.cluster.fleet import fleet, report_for_duty
+from models.db.ledger import reading
 from rules.limits import Pool
-from tasks.actions import feed_named
-from tasks.agenda import agenda_of
+from tasks.engine.due_work import agenda_of
+from tasks.operations.actions import feed_named
 from tests.installation import Installation
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from deployments.environment import server_variables
+from deployments.client.environment import server_variables
 from tests.installation import Installation
 
 OUT = {"out": {"type": "dissemination", "url": "file:///out"}}

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import psutil
 import pytest
 
-from models import store
-from models.ledger import writing
+from models.db.ledger import writing
+from models.storage import store
 from tests.installation import BIN, Installation, eventually
 
 OUT = {"out": {"type": "dissemination", "url": "file:///out"}}

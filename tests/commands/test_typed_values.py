@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models.ledger import writing
-from models.tables import destinations, hosts
+from models.catalogue.tables import destinations, hosts
+from models.db.ledger import writing
 from rules.catalogue.file import read_catalogue, write_catalogue
 from rules.catalogue.forms import read_form
 from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
-from tasks.actions import feed_named
+from tasks.operations.actions import feed_named
 from tests.console.serving import serving
 from tests.ledger.steps import events
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tasks.owner import Owner
+from tasks.engine.owner import Owner
 from tests.ledger.lane import Lane
 
 OUT = {"type": "dissemination", "url": "file:///out"}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import httpx
 
 from models.settings import settings
-from tasks import accounts
+from tasks.operations import accounts
 from tradewind.console.app import Server
 from tradewind.console.web import cookie_name
 

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models import fleet, liveness
+from models.cluster import fleet, liveness
 from rules.catalogue.fields import FieldError
 from rules.catalogue.forms import form_fields, read_form
 from rules.catalogue.hosts import HostSpec
-from tasks import accounts
+from tasks.operations import accounts
 from tests.console.serving import serving
 from tests.installation import Installation
 from tests.ledger import steps

@@ -8,15 +8,16 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from models import retrievals, slots
-from models.feeds import update_line
-from models.ledger import writing
+from models.catalogue.destinations import update_line
+from models.cluster import slots
+from models.db.ledger import writing
+from models.queue import retrievals
 from rules.access import Role
 from rules.limits import line_tag
-from tasks import accounts
-from tasks.actions import feed_named
-from tasks.discovery import Report
-from tasks.owner import Owner
+from tasks.acquisition.discovery import Report
+from tasks.engine.owner import Owner
+from tasks.operations import accounts
+from tasks.operations.actions import feed_named
 from tests.browser import browser  # noqa: F401
 from tests.console.serving import serving
 from tests.installation import Installation

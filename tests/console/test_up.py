@@ -1,6 +1,6 @@
 import httpx
 
-from tasks import accounts
+from tasks.operations import accounts
 from tests.console.test_api import log_in
 from tests.installation import Installation
 

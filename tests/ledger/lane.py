@@ -1,11 +1,11 @@
 """The ledger's side of a delivery lane, a step at a time."""
 
-from models import deliveries
-from models.ledger import writing
-from models.outcomes import Delivered, Dispatch, Duty
-from models.tables import SELECTED
-from tasks.actions import feed_named
-from tasks.parcels import claim_parcels
+from models.db.ledger import writing
+from models.queue import deliveries
+from models.queue.outcomes import Delivered, Dispatch, Duty
+from models.queue.tables import SELECTED
+from tasks.dissemination.addressing import claim_parcels
+from tasks.operations.actions import feed_named
 
 
 class Lane:

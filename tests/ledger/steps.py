@@ -4,19 +4,19 @@ import time
 
 import sqlalchemy as sa
 
-from models import retrievals
-from models.intake import Arrival
-from models.ledger import reading, writing
-from models.network import load_network
-from models.outcomes import Delivered
-from models.records import remember
-from models.tables import outbox
+from models.catalogue.network import load_network
+from models.db.ledger import reading, writing
+from models.events.tables import outbox
+from models.queue import retrievals
+from models.queue.intake import Arrival
+from models.queue.outcomes import Delivered
+from models.queue.records import remember
 from rules.entries import Entry
 from rules.scheduling import Request, Terms
 from rules.verdicts import Handling, Known, Stage
-from tasks import submission
-from tasks.actions import feed_named
-from tasks.owner import Owner
+from tasks.engine.owner import Owner
+from tasks.operations import submission
+from tasks.operations.actions import feed_named
 from tests.ledger.lane import Lane
 
 

@@ -6,20 +6,22 @@ from contextlib import contextmanager
 
 import pytest
 
-from deployments.wake import take_owed
-from models import deliveries, retention
-from models.feeds import destination_row
-from models.fleet import fleet, look_again, report_for_duty
-from models.ledger import reading, writing
+from deployments.worker.wake import take_owed
+from models.catalogue.destinations import destination_row
+from models.cluster.fleet import fleet, look_again, report_for_duty
+from models.db.ledger import reading, writing
+from models.queue import deliveries, retention
 from rules.limits import Pool, Seat
-from tasks import lanes, replication, stores
-from tasks.actions import feed_named
-from tasks.agenda import agenda_of
-from tasks.delivery import Delivery
-from tasks.doorway import Doorway
-from tasks.movers import enrol
-from tasks.owner import Owner
-from tasks.slots import Slot
+from tasks.dissemination import replication
+from tasks.dissemination.delivery import Delivery
+from tasks.engine import lanes
+from tasks.engine.connection_cap import Doorway
+from tasks.engine.due_work import agenda_of
+from tasks.engine.owner import Owner
+from tasks.engine.slots import Slot
+from tasks.hosts import stores
+from tasks.operations.actions import feed_named
+from tasks.operations.movers import enrol
 from tests.installation import Installation
 from tests.ledger.steps import discover, events, skip_ahead
 

@@ -3,12 +3,13 @@
 import pytest
 import sqlalchemy as sa
 
-from models import alerts, liveness
-from models.events import give
-from models.ledger import reading, writing
+from models.cluster import liveness
+from models.db.ledger import reading, writing
+from models.events import alerts
+from models.events.outgoing import give
 from models.settings import settings
 from rules.events import Event
-from tasks.actions import feed_named
+from tasks.operations.actions import feed_named
 from tests.ledger.steps import skip_ahead
 
 

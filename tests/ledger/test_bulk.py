@@ -5,16 +5,16 @@ import time
 import pytest
 import sqlalchemy as sa
 
-from models import retention, retrievals
-from models.edits import Skip
-from models.feeds import destination_row
-from models.ledger import reading, writing
-from models.tables import files, history, records, transfers
+from models.catalogue.destinations import destination_row
+from models.db.ledger import reading, writing
+from models.queue import retention, retrievals
+from models.queue.edits import Skip
+from models.queue.tables import files, history, records, transfers
 from rules.search import Query
 from rules.units import DAY, HOUR, parse_time
-from tasks import bulk
-from tasks.actions import feed_named
-from tasks.owner import Owner
+from tasks.engine.owner import Owner
+from tasks.operations import bulk
+from tasks.operations.actions import feed_named
 from tests.ledger.lane import Lane
 from tests.ledger.steps import deliver, discover, events, fail, retrieve, skip_ahead, submit
 

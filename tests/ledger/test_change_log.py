@@ -3,9 +3,9 @@ import getpass
 import pytest
 import sqlalchemy as sa
 
-from models.ledger import writing
+from models.db.ledger import writing
 from rules.catalogue.specs import Catalogue
-from tasks import actions
+from tasks.operations import actions
 from tests.installation import Installation
 
 SHARED = {"type": "dissemination", "url": "sftp://feeds@127.0.0.1:2222", "credentials": "top-secret-login"}

@@ -4,11 +4,11 @@ from datetime import datetime
 import pytest
 import sqlalchemy as sa
 
-from models import alarms
-from models.ledger import reading
-from models.tables import outbox
-from tasks.actions import feed_named
-from tasks.owner import Owner
+from models.db.ledger import reading
+from models.events import alarms
+from models.events.tables import outbox
+from tasks.engine.owner import Owner
+from tasks.operations.actions import feed_named
 from tests.ledger.lane import Lane
 
 

@@ -4,19 +4,20 @@ import time
 
 import pytest
 
-from deployments.wake import take_owed
-from models import deliveries, failures, retention, retrievals, sqlite
-from models.feeds import find_host
-from models.fleet import BACKUP
-from models.intake import Arrival
-from models.ledger import reading, writing
-from models.network import load_network
-from models.outcomes import Duty
-from models.tables import SELECTED, files, records
+from deployments.worker.wake import take_owed
+from models.catalogue.destinations import find_host
+from models.catalogue.network import load_network
+from models.cluster.fleet import BACKUP
+from models.db import sqlite
+from models.db.ledger import reading, writing
+from models.queue import deliveries, failures, retention, retrievals
+from models.queue.intake import Arrival
+from models.queue.outcomes import Duty
+from models.queue.tables import SELECTED, files, records
 from rules.errors import StoreFullError, UnavailableError
-from tasks.actions import feed_named
-from tasks.owner import Owner
-from tasks.parcels import claim_parcels
+from tasks.dissemination.addressing import claim_parcels
+from tasks.engine.owner import Owner
+from tasks.operations.actions import feed_named
 from tests.ledger.conftest import OUT
 from tests.ledger.lane import Lane
 from tests.ledger.steps import deliver, discover, events, fail, skip_ahead

@@ -5,8 +5,8 @@ from itertools import count
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models import retention
-from tasks.owner import Owner
+from models.queue import retention
+from tasks.engine.owner import Owner
 from tests.ledger.conftest import OUT
 from tests.ledger.lane import Lane
 from tests.ledger.steps import events, fail, skip_ahead

@@ -1,6 +1,6 @@
-from models import problems
-from models.problems import Kind, Problem
-from tasks.actions import feed_named
+from models.events import problems
+from models.events.problems import Kind, Problem
+from tasks.operations.actions import feed_named
 from tests.ledger.steps import events
 
 

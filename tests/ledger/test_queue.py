@@ -7,13 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models import litter, retention, runs, store
-from models.ledger import reading, writing
-from models.moves import move
-from models.tables import transfers
+from models.db.ledger import reading, writing
+from models.hosts import stale_temporaries
+from models.queue import recovery, retention
+from models.queue.moves import move
+from models.queue.tables import transfers
+from models.storage import store
 from rules.errors import InterruptError
 from rules.statuses import Status
-from tasks.owner import Owner
+from tasks.engine.owner import Owner
 from tests.ledger.conftest import OUT
 from tests.ledger.lane import Lane
 from tests.ledger.steps import events, skip_ahead
@@ -105,10 +107,10 @@ def test_an_owner_that_wakes_late_can_record_nothing_and_its_temporary_file_goes
     with Owner("test") as frozen:
         lane = Lane(frozen)
         [parcel] = lane.claim()
-        assert runs.reclaim() == []
+        assert recovery.reclaim() == []
         with monkeypatch.context() as later:
             later.setattr(time, "time", lambda now=time.time(): now + 60)  # noqa: B008
-            assert len(runs.reclaim()) == 1
+            assert len(recovery.reclaim()) == 1
         with pytest.raises(InterruptError):
             lane.deliver(parcel)
     assert tw.statuses("D") == ["INTR"]
@@ -117,7 +119,7 @@ def test_an_owner_that_wakes_late_can_record_nothing_and_its_temporary_file_goes
     assert list(again.litter.values()) == [parcel.outgoing.temporary]
     assert again.outgoing.temporary != parcel.outgoing.temporary
     with reading() as db:
-        assert len(litter.on_host(db, lane.duty.host.id)) == 2
+        assert len(stale_temporaries.on_host(db, lane.duty.host.id)) == 2
 
 
 def test_an_illegal_move_moves_nothing(tw, write):

@@ -3,7 +3,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlmodel import SQLModel
 
-from models import ledger
+from models.db import ledger
 
 
 def test_the_migrations_make_the_schema_that_the_tables_declare(tw):

@@ -5,15 +5,16 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from models import listing, retention
-from models.feeds import update_line
-from models.ledger import reading, writing
-from models.listing import Listing
-from models.tables import transfers
+from models.catalogue.destinations import update_line
+from models.db.ledger import reading, writing
+from models.queue import retention
+from models.queue.tables import transfers
+from models.reports import listing
+from models.reports.listing import Listing
 from rules.columns import COLUMNS, Order
 from rules.search import Query, parse_query, quote
-from tasks.actions import feed_named
-from tasks.owner import Owner
+from tasks.engine.owner import Owner
+from tasks.operations.actions import feed_named
 from tests.ledger.lane import Lane
 from tests.ledger.steps import deliver, fail, skip_ahead, submit
 

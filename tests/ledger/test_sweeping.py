@@ -9,10 +9,13 @@ from contextlib import closing
 
 import pytest
 
-from models import runs, store
+from models.cluster import runs
+from models.queue import recovery
+from models.storage import store
 from rules.scheduling import Request
-from tasks import replication, submission
-from tasks.owner import Owner
+from tasks.dissemination import replication
+from tasks.engine.owner import Owner
+from tasks.operations import submission
 from tests.ledger.conftest import OUT
 from tests.ledger.steps import deliver
 
@@ -42,7 +45,7 @@ def test_copies_that_a_killed_process_was_removing_are_removed_later(offline, wr
     unknown = write(tw.stored()[0].with_name("0" * 16), "from a time that the ledger has forgotten")
     killed = subprocess.run([sys.executable, "-c", KILLED, *command.split()], cwd=tmp_path, env=os.environ)
     assert killed.returncode == -signal.SIGKILL
-    runs.reclaim()
+    recovery.reclaim()
     replication.discard_here()
     assert set(tw.stored()) == kept | {unknown}
 
@@ -65,7 +68,7 @@ def test_a_restored_ledger_destroys_no_copy_that_was_acknowledged_after_the_back
     if its_run == "died":
         write(tw.home / "store" / store.new_key(run), "half")
     runs.lock_path(run).touch()
-    assert len(runs.reclaim()) == 1
+    assert len(recovery.reclaim()) == 1
     replication.discard_here()
     assert (tw.transfers("D"), [path.read_text() for path in tw.stored()]) == ([], ["acknowledged"])
 

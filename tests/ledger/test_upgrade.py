@@ -12,10 +12,11 @@ import sqlalchemy as sa
 from alembic import command, config
 from sqlmodel import SQLModel
 
-from models import runs, store
-from models.ledger import reading
+from models.db.ledger import reading
+from models.queue import recovery
+from models.storage import store
 from rules.statuses import Status
-from tasks.owner import Owner
+from tasks.engine.owner import Owner
 from tests.installation import Installation
 from tests.ledger.lane import Lane
 from tests.ledger.steps import retrieve, skip_ahead
@@ -63,7 +64,7 @@ def test_a_released_home_opens_whole(tw):
 
 def test_a_released_home_carries_on(tw, write, monkeypatch):
     skip_ahead(monkeypatch, 60)
-    assert len(runs.reclaim()) == 1
+    assert len(recovery.reclaim()) == 1
     for _ in range(2):
         retrieve("D")
     repeat = tw.json(

@@ -95,7 +95,7 @@ def test_what_is_too_deep_or_too_long_is_left_out_and_said_to_be(discover):
 
 @pytest.mark.parametrize(("limit", "said"), [("MOST_ENTRIES", "after 30 entries"), ("MOST_CHARACTERS", "B of names")])
 def test_a_listing_past_a_limit_is_cut_short_and_its_files_so_far_are_taken(discover, monkeypatch, limit, said):
-    monkeypatch.setattr(f"tasks.survey.{limit}", 30)
+    monkeypatch.setattr(f"tasks.acquisition.listing.{limit}", 30)
     entries, warnings = discover({"/": [f"{number}.grib" for number in range(50)]})
     assert 0 < sum(entry["selected"] for entry in entries) <= 30
     assert said in warnings

@@ -5,9 +5,9 @@ from itertools import count
 
 import pytest
 
-from deployments import api
-from models.ledger import writing
-from models.tables import host_keys
+from deployments.client import api
+from models.db.ledger import writing
+from models.hosts.tables import host_keys
 from tests.installation import Installation
 from tests.servers.scripted import ScriptedSftpServer
 

@@ -2,8 +2,8 @@ import itertools
 import threading
 from contextlib import contextmanager
 
-from models.ledger import writing
-from models.tables import records
+from models.db.ledger import writing
+from models.queue.tables import records
 
 
 def discover(tw, destination):

@@ -2,7 +2,7 @@ import os
 import threading
 import time
 
-from models.ledger import BATCH
+from models.db.ledger import BATCH
 from tests.installation import eventually
 from tests.service.steps import age_records, discover
 

@@ -1,6 +1,6 @@
 import json
 
-from deployments.credentials import LOGIN_TYPE, read_block
+from deployments.client.credentials import LOGIN_TYPE, read_block
 from tests.backups import rsa_key
 
 

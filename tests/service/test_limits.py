@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from deployments import api
+from deployments.client import api
 from tests.installation import eventually
 
 

@@ -5,10 +5,10 @@ import json
 import pytest
 import yaml
 
-from deployments import api
-from deployments.outbox import send_events
-from models.events import give
-from models.ledger import writing
+from deployments.client import api
+from deployments.client.outbox import send_events
+from models.db.ledger import writing
+from models.events.outgoing import give
 from rules.events import Event
 from tests.installation import eventually
 from tests.servers.scripted_http import Answer, ScriptedHttpServer

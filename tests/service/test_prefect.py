@@ -8,14 +8,16 @@ import httpx
 import pytest
 import sqlalchemy as sa
 
-from deployments import api
-from deployments.objects import mover_queue
-from deployments.outbox import _saved, send_events
-from deployments.sync import sync
-from models.events import give
-from models.ledger import writing
+from deployments.client import api
+from deployments.client.outbox import _saved, send_events
+from deployments.sync.objects import mover_queue
+from deployments.sync.reconcile import sync
+from models.catalogue.tables import synced
+from models.cluster.tables import runs
+from models.db.ledger import writing
+from models.events.outgoing import give
+from models.events.tables import outbox
 from models.settings import settings
-from models.tables import outbox, runs, synced
 from rules.events import Event
 from tests.installation import eventually
 

@@ -5,7 +5,7 @@ import re
 import yaml
 from playwright.sync_api import expect
 
-from deployments import api
+from deployments.client import api
 from models.settings import settings
 from tests.browser import browser  # noqa: F401
 from tests.installation import eventually

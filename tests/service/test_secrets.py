@@ -13,7 +13,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from deployments import api
+from deployments.client import api
 from tests import backups
 from tests.console.test_api import log_in
 from tests.installation import eventually

@@ -9,8 +9,8 @@ import httpx
 import psutil
 import pytest
 
-from deployments import api
-from models.ledger import writing
+from deployments.client import api
+from models.db.ledger import writing
 from tests.installation import BIN, Installation, eventually
 from tests.servers.scripted import ScriptedSftpServer
 from tests.servers.scripted_http import Answer, ScriptedHttpServer

@@ -8,8 +8,8 @@ import anyio
 import psutil
 import pytest
 
-from deployments import turnstile
-from deployments.turnstile import Turnstile
+from deployments.worker import turnstile
+from deployments.worker.turnstile import Turnstile
 
 CROWD = psutil.cpu_count() + 1
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from models import suspension
+from models.db import suspension
 from rules.errors import NoInstallationError, TradewindError, UnavailableError
 from rules.names import printable
 
@@ -88,7 +88,7 @@ def _run(words: list[str]) -> None:
 @contextmanager
 def _installation(command: str, *, dry_run: bool) -> Iterator[None]:
     """Only a command that is meant to makes an installation, so that a mistyped home is an error."""
-    from models import ledger
+    from models.db import ledger
     from models.settings import without_installing
     from tradewind.cli.output import warn
 

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from rules.errors import InputError
 from rules.units import counted, format_time
-from tasks import bulk
+from tasks.operations import bulk
 from tradewind.cli.output import Destination, Json, print_json, say, spinner, system_user, warn
 
 Words = Annotated[str, Parameter(help="Which transfers, as `transfers` takes it. '*' is all of them.")]

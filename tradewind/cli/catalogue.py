@@ -6,7 +6,8 @@ from rules.catalogue.document import LARGEST_FILE
 from rules.catalogue.file import read_catalogue, write_catalogue
 from rules.scheduling import make_request
 from rules.units import counted, parse_size
-from tasks import actions, rehearsal
+from tasks.acquisition.dry_run import preview_paths
+from tasks.operations import actions
 from tradewind.cli.output import (
     Destination,
     Json,
@@ -81,7 +82,7 @@ def preview(
         As for `submit`.
     """
     request = make_request(priority=priority, at=at, metadata=metadata)._replace(target=target, original=target)
-    records = list(rehearsal.preview(actions.feed_named(destination), request, parse_size(size)))
+    records = list(preview_paths(actions.feed_named(destination), request, parse_size(size)))
     if json:
         print_json_list(records)
     else:

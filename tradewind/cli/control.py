@@ -1,6 +1,6 @@
 """Commands that steer a Destination."""
 
-from tasks import actions
+from tasks.operations import actions
 from tradewind.cli.output import Destination, report, system_user
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from cyclopts import App
 
-from deployments.credentials import Kind
+from deployments.client.credentials import Kind
 from rules.errors import InputError
-from tasks import actions
+from tasks.operations import actions
 from tradewind.cli.output import say, warn
 from tradewind.cli.reading import secret_from_stdin
 

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from rules.catalogue import edits
 from rules.errors import InputError
-from tasks import actions
+from tasks.operations import actions
 from tradewind.cli.output import report, system_user
 
 Host = Annotated[str, Parameter(help="The Host's name.")]

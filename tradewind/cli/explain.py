@@ -3,10 +3,10 @@
 import json as jsonlib
 from typing import Any
 
-from models import change_log
-from models.ledger import reading
-from tasks import why as reasons
-from tasks.actions import feed_named
+from models.catalogue import change_log
+from models.db.ledger import reading
+from tasks.operations import why as reasons
+from tasks.operations.actions import feed_named
 from tradewind.cli.output import Destination, Json, print_json_list, print_table, say, spinner
 
 

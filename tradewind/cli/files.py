@@ -5,7 +5,7 @@ from pathlib import Path
 from rules.errors import InputError, TradewindError
 from rules.scheduling import make_request
 from rules.units import counted, format_size, format_time, parse_period
-from tasks import actions, submission, waiting
+from tasks.operations import actions, submission, waiting
 from tradewind.cli.output import (
     Destination,
     Json,
@@ -119,13 +119,13 @@ def discover(
     take_older
         Take the versions that are held back for being dated before the one that was taken.
     """
-    from tasks import rehearsal  # not needed by `submit`, which must start quickly
+    from tasks.acquisition.dry_run import mark_as_seen, try_discovery
 
     if dry_run + mark_seen + stop + take_older > 1:
         raise InputError("choose one of --dry-run, --mark-seen, --stop and --take-older")
     if dry_run:
         with spinner("Listing"):
-            entries, warnings = rehearsal.dry_run(actions.feed_named(destination), host)
+            entries, warnings = try_discovery(actions.feed_named(destination), host)
         if json:
             print_json_list(entries)
         else:
@@ -141,7 +141,7 @@ def discover(
         actions.stop_discovery(destination, host)
         print_json({"stopped": True}) if json else say(f"Discovery is stopping for {destination}.")
     elif mark_seen:
-        count = rehearsal.mark_seen(actions.feed_named(destination), host)
+        count = mark_as_seen(actions.feed_named(destination), host)
         print_json({"marked": count}) if json else say(f"Marked {counted(count, 'file')} as seen.")
     else:
         result = actions.discover(destination, host, take_older=take_older)

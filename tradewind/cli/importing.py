@@ -7,7 +7,7 @@ from rules.catalogue.file import write_catalogue
 from rules.errors import InputError
 from rules.importer import LARGEST_BACKUP
 from rules.units import counted
-from tasks.importing import GOING_LIVE, Imported, import_backup
+from tasks.operations.importing import GOING_LIVE, Imported, import_backup
 from tradewind.cli.output import Json, print_json, say, spinner, system_user, warn
 from tradewind.cli.reading import File, content_of
 

@@ -13,7 +13,7 @@ from cyclopts import Parameter
 from rules.names import printable
 
 if TYPE_CHECKING:
-    from tasks.actions import Result
+    from tasks.operations.actions import Result
 
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON, for programs.")]
 Destination = Annotated[str, Parameter(help="The Destination's name.")]

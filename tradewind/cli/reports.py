@@ -1,9 +1,9 @@
 """Commands that show Destinations and their queues."""
 
-from models import reports
-from models.feeds import find_feed, find_host, load_feeds
-from models.ledger import reading
-from models.reports import Record
+from models.catalogue.destinations import find_feed, find_host, load_feeds
+from models.db.ledger import reading
+from models.reports import summaries
+from models.reports.summaries import Record
 from rules.errors import HostError
 from rules.statuses import UNDELIVERED
 from rules.units import format_size
@@ -22,17 +22,17 @@ def status(destination: str | None = None, /, *, monitored: bool = False, json: 
     """
     with reading() as db:
         if destination:
-            detail = reports.detail(db, find_feed(db, destination))
+            detail = summaries.detail(db, find_feed(db, destination))
             print_json(detail) if json else _print_detail(detail)
             return
         feeds = [feed for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
-        records = reports.summaries(db, feeds) if json else reports.summaries(db, feeds, UNDELIVERED)
+        records = summaries.summaries(db, feeds) if json else summaries.summaries(db, feeds, UNDELIVERED)
     if json:
         print_json_list(records)
     elif not records:
         say("There are no Destinations. `tradewind apply FILE` adds them.")
     else:
-        print_table(reports.SUMMARY_HEADINGS, map(reports.summary_row, records), ["Queued"])
+        print_table(summaries.SUMMARY_HEADINGS, map(summaries.summary_row, records), ["Queued"])
 
 
 def _print_detail(detail: Record) -> None:
@@ -49,7 +49,7 @@ def _print_detail(detail: Record) -> None:
         say(f"  Problem:       {problem}")
     if detail["hosts"]:
         print()
-        print_table(reports.HOST_HEADINGS, map(reports.host_row, detail["hosts"]), ["Priority"])
+        print_table(summaries.HOST_HEADINGS, map(summaries.host_row, detail["hosts"]), ["Priority"])
 
 
 def probe(host: str, /, *, write: bool = False, json: Json = False) -> None:
@@ -62,7 +62,7 @@ def probe(host: str, /, *, write: bool = False, json: Json = False) -> None:
     write
         Also find out whether the server can rename, overwrite and confirm a file, and suggest settings.
     """
-    from tasks import probing
+    from tasks.hosts import probing
 
     with reading() as db:
         probed = find_host(db, host)
@@ -83,7 +83,7 @@ def movers(*, retire: str | None = None, json: Json = False) -> None:
     retire
         Forget a Mover that is gone for good. Files that only it held are then fetched from their origin, or fail.
     """
-    from tasks import movers as fleet
+    from tasks.operations import movers as fleet
 
     if retire:
         fleet.retire(retire)

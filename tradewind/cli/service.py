@@ -3,14 +3,14 @@
 import os
 import shlex
 
-from deployments.environment import client_variables
+from deployments.client.environment import client_variables
 from models.settings import settings
 from tradewind.cli.output import say, warn
 
 
 def up() -> None:
     """Run the Prefect server, a Mover and the console in the foreground, until SIGINT or SIGTERM."""
-    from deployments.server_files import check_server_files
+    from deployments.server.files import check_server_files
     from tradewind.launcher import running, way_in
 
     config = settings()

@@ -4,7 +4,7 @@ import os
 
 from rules.errors import InputError
 from rules.units import counted
-from tasks import stores
+from tasks.hosts import stores
 from tradewind.cli.output import say
 
 

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from models import listing
-from models.feeds import find_feed
-from models.ledger import reading
-from models.listing import NEWEST_FIRST, Listing
-from models.reports import Record
+from models.catalogue.destinations import find_feed
+from models.db.ledger import reading
+from models.reports import listing
+from models.reports.listing import NEWEST_FIRST, Listing
+from models.reports.summaries import Record
 from rules.columns import COLUMNS, MODES, TIMELINE, Order, cell, choose_columns, csv_lines, parse_sort
 from rules.errors import InputError
 from rules.search import parse_query

@@ -3,7 +3,7 @@
 from cyclopts import App
 
 from rules.access import Role
-from tasks import accounts
+from tasks.operations import accounts
 from tradewind.cli.output import Json, print_json_list, print_table, say
 from tradewind.cli.reading import secret_from_stdin
 

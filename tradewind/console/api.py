@@ -6,10 +6,11 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBasic
 
-from models import change_log, listing, overview, reports
-from models.feeds import Feed, load_feeds
-from models.ledger import batches, reading
-from models.listing import Listing
+from models.catalogue import change_log
+from models.catalogue.destinations import Feed, load_feeds
+from models.db.ledger import batches, reading
+from models.reports import listing, overview, summaries
+from models.reports.listing import Listing
 from rules.catalogue.file import write_catalogue
 from rules.columns import MODES, TIMELINE, Order, choose_columns, csv_lines, parse_sort
 from rules.errors import InputError
@@ -17,7 +18,8 @@ from rules.names import slug
 from rules.scheduling import make_request
 from rules.search import parse_query
 from rules.units import parse_size
-from tasks import actions, rehearsal, why
+from tasks.acquisition.dry_run import preview_paths
+from tasks.operations import actions, why
 from tradewind.console.web import API, MOST_IN_BASKET, Json, NamedFeed, NamedHost, Operator, looking_up
 
 DECLARED_LOGIN = Depends(HTTPBasic(auto_error=False))  # for the OpenAPI document; the guard does the checking
@@ -41,14 +43,14 @@ def destinations(monitored: bool = False) -> Json:
     """Every Destination, with counts of its transfers that are not DONE."""
     with reading() as db:
         feeds = [feed for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
-        return Json(reports.summaries(db, feeds, reports.NOT_DONE))
+        return Json(summaries.summaries(db, feeds, summaries.NOT_DONE))
 
 
 @router.get("/destinations/{destination}")
 def destination(feed: NamedFeed) -> Json:
     """One Destination, with its Hosts, limits and activity."""
     with reading() as db:
-        return Json(reports.detail(db, feed))
+        return Json(summaries.detail(db, feed))
 
 
 @router.get("/destinations/{destination}/transfers")
@@ -117,9 +119,9 @@ def preview(_: Operator, feed: NamedFeed, target: str, size: str = "0", metadata
     return Json(previewed(feed, target, size, metadata))
 
 
-def previewed(feed: Feed, target: str, size: str, metadata: str) -> list[reports.Record]:
+def previewed(feed: Feed, target: str, size: str, metadata: str) -> list[summaries.Record]:
     request = make_request(metadata=metadata)._replace(target=target, original=target)
-    return list(rehearsal.preview(feed, request, parse_size(size or "0")))
+    return list(preview_paths(feed, request, parse_size(size or "0")))
 
 
 @router.get("/transfers/{id}")

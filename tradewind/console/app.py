@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from models.settings import settings
 from rules.errors import HostError, LedgerError, TradewindError, UnavailableError
-from tasks.accounts import Gate
+from tasks.operations.accounts import Gate
 from tradewind.console import api, commands, forms, login, metrics, pages
 from tradewind.console.guard import guard
 from tradewind.console.web import API, Json, refusal

@@ -9,7 +9,8 @@ from starlette.concurrency import run_in_threadpool
 
 from rules.catalogue import edits
 from rules.search import parse_query
-from tasks import actions, bulk, editing, probing, rehearsal
+from tasks.hosts import probing
+from tasks.operations import actions, bulk, editing
 from tradewind.console.api import DECLARED_LOGIN
 from tradewind.console.bodies import refuse_unread
 from tradewind.console.web import API, MOST_IN_BASKET, Administrator, Json, NamedFeed, NamedHost, Operator
@@ -75,7 +76,7 @@ def reconfigure(_: Operator, feed: NamedFeed) -> Json:
 def discover(_: Operator, feed: NamedFeed, host: str | None = None, dry_run: bool = False) -> Json:
     """Request discovery now. A dry run lists the `entries` with their verdicts instead."""
     if dry_run:
-        entries, warnings = rehearsal.dry_run(feed, host)
+        entries, warnings = dry_run.dry_run(feed, host)
         return Json({"entries": entries, "warnings": warnings})
     return _done(actions.discover(feed.name, host), "Discovery is requested.")
 

@@ -4,12 +4,12 @@ from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Body, HTTPException, Request, Response
 
-from models import overview
-from models.ledger import reading
+from models.db.ledger import reading
+from models.reports import overview
 from rules.catalogue.fields import FieldError
 from rules.catalogue.forms import FormField, Section, Values, form_fields, form_values, tidy
 from rules.errors import InputError
-from tasks import editing
+from tasks.operations import editing
 from tradewind.console.web import Administrator, Json, looking_up, render, url
 
 router = APIRouter()

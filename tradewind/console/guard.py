@@ -10,7 +10,7 @@ from starlette.middleware.base import RequestResponseEndpoint
 
 from rules.access import ThrottledError
 from rules.errors import LedgerError, UnavailableError
-from tasks import accounts
+from tasks.operations import accounts
 from tradewind.console import bodies
 from tradewind.console.web import API, cookie_name, csrf_token, refusal, url
 

@@ -11,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from rules.access import SHORTEST_PASSWORD, ThrottledError
 from rules.errors import InputError
 from rules.units import DAY
-from tasks import accounts
+from tasks.operations import accounts
 from tradewind.console.guard import address
 from tradewind.console.web import Json, Viewer, cookie_name, render
 

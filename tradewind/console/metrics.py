@@ -8,10 +8,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from models import alerts, liveness, overview, reports
-from models.feeds import load_feeds
-from models.fleet import fleet
-from models.ledger import reading
+from models.catalogue.destinations import load_feeds
+from models.cluster import liveness
+from models.cluster.fleet import fleet
+from models.db.ledger import reading
+from models.events import alerts
+from models.reports import overview, summaries
 from rules.errors import LedgerError, UnavailableError
 from rules.units import parse_time
 from tradewind.console.api import DECLARED_LOGIN
@@ -24,7 +26,7 @@ class _Ledger(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with reading() as db:
             feeds = load_feeds(db)
-            records, hosts = reports.summaries(db, feeds, reports.NOT_DONE), overview.host_list(db)
+            records, hosts = summaries.summaries(db, feeds, summaries.NOT_DONE), overview.host_list(db)
             movers, monitor, waiting = fleet(db).movers.values(), liveness.active_monitor(db), Counter[int]()
             for backlog in alerts.backlogs(db):
                 waiting[backlog.destination_id] += backlog.size

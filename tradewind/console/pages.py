@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from markdown_it import MarkdownIt
 
-from deployments.objects import Job, deployment_name
-from models import change_log, listing, overview, reports
-from models.feeds import Feed, find_feed, load_feeds
-from models.ledger import reading
-from models.listing import Listing
+from deployments.sync.objects import Job, deployment_name
+from models.catalogue import change_log
+from models.catalogue.destinations import Feed, find_feed, load_feeds
+from models.db.ledger import reading
+from models.reports import listing, overview, summaries
+from models.reports.listing import Listing
 from models.settings import settings
 from rules.alias_map import alias_map, senders_to
 from rules.catalogue.forms import form_fields, form_values
@@ -21,7 +22,8 @@ from rules.properties import DestinationProperties, HostProperties
 from rules.properties.reference import in_force, reference_for
 from rules.search import KEYS, parse_query
 from rules.statuses import UNDELIVERED
-from tasks import rehearsal, why
+from tasks.acquisition.dry_run import try_discovery
+from tasks.operations import why
 from tradewind.console.api import previewed
 from tradewind.console.web import NamedFeed, NamedHost, Operator, looking_up, render, unlinked
 
@@ -45,7 +47,7 @@ def _page_of(records: list[Any], page: int) -> dict[str, Any]:
     return {"paging": paging, "rows": records[paging["offset"] :][:PAGE]}
 
 
-def _holding(text: str, records: list[reports.Record], *keys: str) -> list[reports.Record]:
+def _holding(text: str, records: list[summaries.Record], *keys: str) -> list[summaries.Record]:
     return [record for record in records if any(text.strip().lower() in record[key].lower() for key in keys)]
 
 
@@ -59,7 +61,7 @@ def destinations(
 ) -> Response:
     with reading() as db:
         feeds = [feed for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
-        every = reports.summaries(db, feeds, UNDELIVERED)
+        every = summaries.summaries(db, feeds, UNDELIVERED)
     records, key = _holding(q, every, "name", "type", "status"), sort.lstrip("-")
     records.sort(key=lambda r: (r[key] is not None, r[key]) if key else not r["problems"], reverse=sort.startswith("-"))
     state = {"q": q, "monitored": monitored, "sort": sort}
@@ -69,7 +71,7 @@ def destinations(
 def _tab(request: Request, template: str, feed: Feed, **context: Any) -> Response:
     keys = {job: f"deployment {deployment_name(job, feed.name)}" for job in Job}
     with reading() as db:
-        detail = context.pop("detail", None) or reports.summary(db, feed, ())
+        detail = context.pop("detail", None) or summaries.summary(db, feed, ())
         ids = overview.prefect_ids(db, list(keys.values()))
     deployments = {job: ids[key] for job, key in keys.items() if key in ids}
     return render(request, template, feed=feed, detail=detail, deployments=deployments, tab=template, **context)
@@ -79,7 +81,7 @@ def _tab(request: Request, template: str, feed: Feed, **context: Any) -> Respons
 def queue(request: Request, feed: NamedFeed, q: str = "", sort: str = "-id", page: Page = 1) -> Response:
     rows, paging, error = [], _paging(1, 0), None
     with reading() as db:
-        detail, elsewhere = reports.detail(db, feed), overview.used_elsewhere(db, feed)
+        detail, elsewhere = summaries.detail(db, feed), overview.used_elsewhere(db, feed)
         try:
             found = Listing.matching(db, feed, parse_query(q))
             paging = _paging(page, found.count() if q else sum(detail["transfers"].values()))
@@ -104,7 +106,7 @@ def queue(request: Request, feed: NamedFeed, q: str = "", sort: str = "-id", pag
 @router.get("/destinations/{destination}/activity")
 def activity(request: Request, feed: NamedFeed) -> Response:
     with reading() as db:
-        return render(request, "activity", feed=feed, detail=reports.detail(db, feed, ()))
+        return render(request, "activity", feed=feed, detail=summaries.detail(db, feed, ()))
 
 
 @router.get("/destinations/{destination}/why")
@@ -172,7 +174,7 @@ def directory_preview(
 ) -> Response:
     try:
         if found.spec.type == "acquisition":
-            entries, notes = rehearsal.dry_run(feed, found.name)
+            entries, notes = try_discovery(feed, found.name)
             return render(request, "preview", entries=entries, notes=notes)
         paths = [each for each in previewed(feed, target, size, metadata) if each["host"] == found.name]
         return render(request, "preview", paths=paths)

@@ -13,16 +13,16 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from markupsafe import Markup, escape
 
-from models.feeds import Feed, FeedHost, find_host
-from models.ledger import reading
+from models.catalogue.destinations import Feed, FeedHost, find_host
+from models.db.ledger import reading
 from models.settings import settings
 from rules.access import Role
 from rules.columns import COLUMNS, cell
 from rules.errors import InputError
 from rules.names import printable
 from rules.units import counted, format_size, format_time
-from tasks.accounts import User
-from tasks.actions import feed_named
+from tasks.operations.accounts import User
+from tasks.operations.actions import feed_named
 
 API = "/api/v1"
 MOST_IN_BASKET = 200_000  # transfers

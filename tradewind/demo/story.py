@@ -18,7 +18,7 @@ from models.settings import PREFIX, Settings, settings
 from rules.catalogue.file import read_catalogue
 from rules.errors import TradewindError
 from rules.units import DAY, counted, format_size
-from tasks import actions, waiting
+from tasks.operations import actions, waiting
 from tradewind.demo.sftp_server import SftpServer
 from tradewind.launcher import port_is_free, running, way_in
 

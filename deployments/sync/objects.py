@@ -1,0 +1,174 @@
+"""The Prefect objects that the catalogue stands for, as the bodies that make them."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import yaml
+
+from deployments.client.leases import limit_name
+from models.catalogue.destinations import Feed, FeedHost
+from models.cluster.fleet import Mover
+from models.events.outgoing import resource_id
+from rules.catalogue.fields import DEFAULT_GROUP
+from rules.limits import destination_tag
+from rules.names import slug
+
+POOL = DEFAULT_GROUP
+TAG = "tradewind"
+QUEUE = "default"  # of each pool: any of its Movers takes runs from it
+HOUSEKEEPING = "housekeeping/tradewind"
+BURST = 1  # seconds: the events within this long start one run, at the end of it
+
+Body = dict[str, Any]
+
+
+class Job(StrEnum):
+    """The flows that every Destination has a deployment of."""
+
+    DISCOVER = "discover"
+    RETRIEVE = "retrieve"
+    DISSEMINATE = "disseminate"
+
+
+TRIGGERS = {Job.DISCOVER: "tradewind.discovery.requested", Job.DISSEMINATE: "tradewind.delivery.requested"}
+_DESCRIPTIONS = {
+    Job.DISCOVER: "Lists the Acquisition Hosts of {}, and queues what is new for retrieval.",
+    Job.RETRIEVE: "Fetches the files that were discovered for {} into the store.",
+    Job.DISSEMINATE: "Delivers the queue of {}, failing over between its Hosts.",
+}
+
+
+class Deployment(NamedTuple):
+    entrypoint: str  # `flows.discover.discover`: the last part is also the flow's name
+    body: Body
+    choices: Mapping[str, Sequence[str]]  # for its form's parameters
+
+    @property
+    def flow(self) -> str:
+        return self.entrypoint.rpartition(".")[2]
+
+    @property
+    def name(self) -> str:
+        return f"{self.flow}/{self.body['name']}"
+
+
+def deployment_name(job: Job, destination: str) -> str:
+    return f"{job}/{slug(destination)}"
+
+
+def mover_queue(mover: str) -> str:
+    return f"mover-{slug(mover)}"
+
+
+def work_pool(group: str) -> Body:
+    """Of type `process`, so that Prefect's own worker can serve it as well as a Mover."""
+    env = {"title": "Environment variables", "type": "object", "additionalProperties": {"type": "string"}}
+    return {
+        "name": group,
+        "type": "process",
+        "description": "Runs Tradewind's flows. `tradewind up` and `tradewind mover` start its Movers.",
+        "base_job_template": {
+            "job_configuration": {"env": "{{ env }}"},
+            "variables": {"type": "object", "properties": {"env": env}},
+        },
+    }
+
+
+def queues(movers: Iterable[Mover]) -> dict[str, Body]:
+    """Each Mover's own. Prefect gives it no runs at all while that is missing."""
+    bodies = [{"name": mover_queue(mover.name), "work_pool_name": mover.group} for mover in movers]
+    return {f"{body['work_pool_name']}/{body['name']}": body for body in bodies}
+
+
+def limits(feeds: Iterable[Feed]) -> dict[str, Body]:
+    found = {tag: limit for feed in feeds for host in feed.hosts.values() for tag, limit in feed.limits(host).items()}
+    return {
+        limit_name(tag): {"name": limit_name(tag), "limit": limit, "active": True}
+        for tag, limit in found.items()
+        if limit >= 0
+    }
+
+
+def deployments(
+    feeds: Sequence[Feed] = (), hosts: Sequence[str] = (), groups: Sequence[str] = ()
+) -> Iterator[Deployment]:
+    everything = {"destination": [feed.name for feed in feeds], "host": hosts}
+    for declared in yaml.safe_load(files("deployments").joinpath("prefect.yaml").read_text())["deployments"]:
+        body = {field: declared[field] for field in ("name", "description", "tags")} | {"work_pool_name": POOL}
+        schedules = [{"schedule": {"interval": each["interval"]}} for each in declared.get("schedules", [])]
+        # Parameters that an operator saves are only a form's defaults, unless a schedule runs with them.
+        body |= {"schedules": schedules} | ({"parameters": {}} if schedules else {})
+        yield Deployment(declared["entrypoint"], body, everything)
+    for group in dict.fromkeys([POOL, *groups]):
+        description = "Copies a Mover's files to other Movers, the Backup Host and continental Movers."
+        body = {"name": group, "description": description, "tags": [TAG], "work_pool_name": group}
+        yield Deployment("flows.replicate.replicate", body, {})
+    for feed in feeds:
+        for job in Job:
+            polled = feed.sources.values() if job is Job.DISCOVER and feed.spec.enabled else ()
+            body = {
+                "name": slug(feed.name),
+                "description": _DESCRIPTIONS[job].format(feed.name),
+                "tags": [TAG, destination_tag(feed.name)],
+                "work_pool_name": feed.spec.transfer_group,
+                "parameters": {"destination": feed.name},
+                "schedules": [_schedule(feed, host) for host in polled],
+            }
+            yield Deployment(f"flows.{job}.{job}", body, {"host": [host.name for host in feed.sources.values()]})
+
+
+def with_choices(form: Body, choices: Mapping[str, Sequence[str]]) -> Body:
+    """A flow's form, with the names that exist as drop-down lists."""
+    fields = dict(form["properties"])
+    for name, field in fields.items():
+        if names := choices.get(name):
+            # An optional one is left out rather than null, for which the UI would hide the list behind a tab.
+            plain = {key: value for key, value in field.items() if key not in ("anyOf", "default")}
+            fields[name] = plain | {"type": "string", "enum": list(names)}
+    return form | {"properties": fields}
+
+
+def _schedule(feed: Feed, host: FeedHost) -> Body:
+    # Each schedule has its own phase, so that a thousand polls don't start in one second.
+    phase = zlib.crc32(f"{feed.name}/{host.name}".encode()) % int(host.spec.acquisition_frequency)
+    anchor = datetime(2026, 1, 1, tzinfo=UTC).timestamp() + phase
+    schedule = {
+        "interval": host.spec.acquisition_frequency,
+        "anchor_date": datetime.fromtimestamp(anchor, UTC).isoformat(),
+        "timezone": "UTC",
+    }
+    return {"slug": slug(host.name), "schedule": schedule, "parameters": {"host": host.name}}
+
+
+def trigger_name(job: Job, destination: str) -> str:
+    return f"{deployment_name(job, destination)} on {TRIGGERS[job]}"
+
+
+def trigger(job: Job, destination: str, deployment_id: str) -> Body:
+    """The automation that starts a deployment on an event from outside."""
+    return {
+        "name": trigger_name(job, destination),
+        "tags": [TAG],
+        "enabled": True,
+        "owner_resource": f"prefect.deployment.{deployment_id}",
+        "trigger": {
+            "type": "event",
+            "posture": "Reactive",
+            "expect": [TRIGGERS[job]],
+            "match": {"prefect.resource.id": resource_id(destination)},
+            "threshold": 1,
+            "within": BURST,
+        },
+        "actions": [
+            {
+                "type": "run-deployment",
+                "source": "selected",
+                "deployment_id": deployment_id,
+                "schedule_after": BURST,
+            }
+        ],
+    }

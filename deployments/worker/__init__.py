@@ -1,0 +1,1 @@
+"""The Mover as a Prefect worker."""

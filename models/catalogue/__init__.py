@@ -1,0 +1,1 @@
+"""Destinations and Hosts as the ledger holds them, and their change log."""

@@ -1,0 +1,220 @@
+"""A Destination with its Hosts, loaded once for each revision, and the state that they share."""
+
+import socket
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, cast
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from models.catalogue.tables import AssociationRow, DestinationRow, associations, destinations, hosts
+from models.settings import settings
+from rules.catalogue.destinations import DestinationSpec
+from rules.catalogue.hosts import HostSpec, HostType
+from rules.errors import InputError, RemovedError
+from rules.facts import HostFacts
+from rules.failover import Selection
+from rules.language.source import suggestion
+from rules.limits import Pool, lane_limits
+from rules.scheduling import next_opening
+from rules.statuses import State
+
+_POOLS = {
+    HostType.ACQUISITION: Pool.RETRIEVAL,
+    HostType.SOURCE: Pool.RETRIEVAL,
+    HostType.DISSEMINATION: Pool.DISSEMINATION,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class FeedHost:
+    id: int
+    name: str
+    spec: HostSpec
+
+    @property
+    def pool(self) -> Pool | None:
+        return _POOLS.get(self.spec.type)
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    id: int
+    name: str
+    revision: int
+    spec: DestinationSpec
+    hosts: dict[int, FeedHost]  # by priority, then name; its Source Host too
+
+    @cached_property
+    def sources(self) -> dict[int, FeedHost]:
+        """The Acquisition Hosts in use."""
+        return self._enabled(HostType.ACQUISITION) if self.spec.acquisition else {}
+
+    @cached_property
+    def source(self) -> FeedHost | None:
+        """The Source Host, if it is in use."""
+        return next(iter(self._enabled(HostType.SOURCE).values()), None)
+
+    @cached_property
+    def origins(self) -> dict[int, FeedHost]:
+        """Every Host that it retrieves from."""
+        return self.sources | self._enabled(HostType.SOURCE)
+
+    @cached_property
+    def proxies(self) -> dict[int, FeedHost]:
+        return self._enabled(HostType.PROXY)
+
+    @cached_property
+    def recipients(self) -> dict[int, HostSpec]:
+        """The Dissemination Hosts in use, the primary first."""
+        return {id: host.spec for id, host in self._enabled(HostType.DISSEMINATION).items()}
+
+    @cached_property
+    def disseminates(self) -> bool:
+        """Whether it has a Dissemination Host at all. Files wait for one that is only disabled."""
+        return any(host.pool is Pool.DISSEMINATION for host in self.hosts.values())
+
+    def facts(self, host: FeedHost) -> HostFacts:
+        """What the Directory's tokens are told."""
+        spec, address = host.spec, host.spec.address
+        return HostFacts(
+            name=host.name,
+            destination=self.name,
+            scheme=address.scheme,
+            hostname=address.hostname,
+            login=address.user or "",
+            comment=spec.comment,
+            user_mail=spec.user_mail,
+            network_code=spec.network_code,
+            network_name=spec.network_name,
+            destination_comment=self.spec.comment,
+            destination_user_mail=self.spec.user_mail,
+            country=self.spec.country,
+            group=self.spec.transfer_group,
+            mover=settings().mover_name,
+            mover_hostname=socket.gethostname(),
+        )
+
+    def limits(self, host: FeedHost) -> dict[str, int]:
+        if host.pool is None:
+            return {}
+        return lane_limits(host.pool, self.name, self.spec, host.name, host.spec, settings().max_retrievals)
+
+    def may_start(self, pool: Pool, state: str) -> bool:
+        """Whether the Destination, in that state, starts work of that kind. Discovery goes with retrieval."""
+        allowed = state == State.ACTIVE or (state == State.HELD and pool is Pool.RETRIEVAL)
+        return allowed and self.spec.enabled and not self.spec.misread
+
+    def waits_for_settings(self, pool: Pool) -> bool:
+        """Whether a misread property, its own or that of a Host, leaves it unable to do work of that kind."""
+        in_use = self.origins if pool is Pool.RETRIEVAL else self.recipients
+        waiting = any(host.spec.misread for host in self.hosts.values() if host.pool is pool and host.spec.enabled)
+        return bool(self.spec.misread) or (waiting and not in_use)
+
+    def opens_at(self) -> float:
+        """When `scheduler.activeTimeRange` next lets a delivery start; 0 while it does."""
+        now = time.time()
+        opening = next_opening(self.spec.options.scheduler, now)
+        return opening if opening > now else 0.0
+
+    def _enabled(self, kind: HostType) -> dict[int, FeedHost]:
+        of_kind = (host for host in self.hosts.values() if host.spec.type is kind)
+        return {host.id: host for host in of_kind if host.spec.enabled and not host.spec.misread}
+
+
+def load_feeds(db: Connection, ids: Iterable[int] | None = None) -> list[Feed]:
+    """Those Destinations, or all, by name."""
+    chosen = sa.true() if ids is None else destinations.c.id.in_(list(ids))
+    # One statement, so that the revision and the Hosts belong together.
+    query = (
+        sa.select(*destinations.c["id", "name", "revision", "spec"], *associations.c["host_id", "priority"])
+        .add_columns(hosts.c.name.label("host_name"), hosts.c.spec.label("host_spec"))
+        .select_from(destinations.outerjoin(associations).outerjoin(hosts))
+        .where(chosen)
+        .order_by(destinations.c.name, associations.c.priority, hosts.c.name)
+    )
+    known: dict[int, FeedHost] = {}
+    found: dict[int, tuple[str, int, dict[str, Any], dict[FeedHost, int]]] = {}
+    for row in db.execute(query):
+        priorities = found.setdefault(row.id, (row.name, row.revision, row.spec, {}))[-1]
+        if row.host_id is not None:
+            if row.host_id not in known:
+                known[row.host_id] = FeedHost(row.host_id, row.host_name, HostSpec.model_validate(row.host_spec))
+            priorities[known[row.host_id]] = row.priority
+    feeds = []
+    for id, (name, revision, spec, priorities) in found.items():
+        listed = {host.name: rank for host, rank in priorities.items() if host.spec.type is not HostType.SOURCE}
+        whole = DestinationSpec.model_validate(spec | {"hosts": listed} if listed else spec)
+        feeds.append(Feed(id, name, revision, whole, {host.id: host for host in priorities}))
+    return feeds
+
+
+def find_feed(db: Connection, name: str) -> Feed:
+    return load_feeds(db, [_find(db, destinations, "Destination", name)])[0]
+
+
+def find_host(db: Connection, name: str) -> FeedHost:
+    return load_host(db, _find(db, hosts, "Host", name))
+
+
+def load_host(db: Connection, id: int) -> FeedHost:
+    row = db.execute(sa.select(hosts).where(hosts.c.id == id)).first()
+    if row is None:
+        raise InputError("the Host has been removed")
+    return FeedHost(id, row.name, HostSpec.model_validate(row.spec))
+
+
+def all_hosts(db: Connection) -> list[FeedHost]:
+    rows = db.execute(sa.select(hosts).order_by(hosts.c.name))
+    return [FeedHost(row.id, row.name, HostSpec.model_validate(row.spec)) for row in rows]
+
+
+def _find(db: Connection, table: sa.Table, kind: str, name: str) -> int:
+    """Letter case doesn't matter: no two names differ only by it."""
+    id: int | None = db.scalar(sa.select(table.c.id).where(sa.func.lower(table.c.name) == name.lower()))
+    if id is None:
+        raise InputError(f"there is no {kind} {name}{suggestion(name, db.scalars(sa.select(table.c.name)))}")
+    return id
+
+
+_DESTINATION = sa.select(destinations).where(destinations.c.id == sa.bindparam("id"))
+_LOCKED_DESTINATION = _DESTINATION.with_for_update(key_share=True)
+
+
+def destination_row(db: Connection, id: int, *, lock: bool = False) -> DestinationRow:
+    row = db.execute(_LOCKED_DESTINATION if lock else _DESTINATION, {"id": id}).first()
+    if row is None:
+        raise RemovedError("the Destination has been removed")
+    return cast(DestinationRow, row)
+
+
+def current(db: Connection, feed: Feed, row: DestinationRow) -> Feed:
+    """`feed`, or its newer revision."""
+    return feed if feed.revision == row.revision else load_feeds(db, [feed.id])[0]
+
+
+def update_destination(db: Connection, id: int, **values: Any) -> None:
+    db.execute(destinations.update().where(destinations.c.id == id), values)
+
+
+def save_selection(db: Connection, id: int, selection: Selection) -> None:
+    update_destination(db, id, selection=asdict(selection))
+
+
+_LINES = sa.select(associations).where(associations.c.destination_id == sa.bindparam("id"))
+
+
+def lines(db: Connection, destination_id: int) -> dict[int, AssociationRow]:
+    """The state of each of a Destination's Hosts, by Host id."""
+    return {row.host_id: cast(AssociationRow, row) for row in db.execute(_LINES, {"id": destination_id})}
+
+
+def line_is(destination_id: int, host_id: int) -> sa.ColumnElement[bool]:
+    return (associations.c.destination_id == destination_id) & (associations.c.host_id == host_id)
+
+
+def update_line(db: Connection, destination_id: int, host_id: int, **values: Any) -> None:
+    db.execute(associations.update().where(line_is(destination_id, host_id)).values(values))

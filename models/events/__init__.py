@@ -1,0 +1,1 @@
+"""Events, and the Problems, alarms and alerts that are made of them."""

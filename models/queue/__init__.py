@@ -1,0 +1,1 @@
+"""Transfers, from discovery or submission to DONE."""

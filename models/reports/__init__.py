@@ -1,0 +1,1 @@
+"""The ledger as operators read it."""

@@ -1,0 +1,1 @@
+"""The store, which has the bytes of every file that is kept."""

@@ -1,0 +1,1 @@
+"""Delivery, and replication to other stores."""

@@ -1,0 +1,1 @@
+"""The chores and checks that keep an installation going."""

@@ -1,0 +1,1 @@
+"""What operators do and ask, by command, console or flow."""

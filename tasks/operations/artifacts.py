@@ -1,0 +1,135 @@
+"""What operators read under Artifacts in the Prefect UI. No work waits or fails for one of these."""
+
+import random
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from prefect import runtime
+
+from deployments.client import artifacts
+from models.catalogue import change_log
+from models.catalogue.destinations import Feed, FeedHost, destination_row
+from models.db.ledger import reading
+from models.reports import summaries
+from models.reports.listing import Listing
+from rules import markdown
+from rules.errors import TradewindError
+from rules.limits import Pool
+from rules.names import slug
+from rules.search import parse_query
+from rules.statuses import QUEUED, UNDELIVERED, Status
+from rules.units import MINUTE, format_size, format_time
+from tasks.acquisition.discovery import Report
+from tasks.engine.lanes import Tally
+from tasks.operations import why
+
+PROGRESS_EVERY = 2.0  # seconds; a drain that is over sooner has no artifact
+MOST_PAGES = 20  # Destinations' pages that one housekeeping run refreshes
+
+
+def _publish(key: str, description: str, *parts: str) -> None:
+    with suppress(TradewindError):
+        stamp = f"As of {format_time(time.time())}."
+        artifacts.publish(key, "markdown", markdown.page(*parts, stamp), description, runtime.flow_run.id)
+
+
+def publish_list(feeds: Sequence[Feed]) -> None:
+    """Those with a problem come first, so that the cap on rows never hides one."""
+    with reading() as db:
+        records = sorted(summaries.summaries(db, feeds, UNDELIVERED), key=lambda record: not record["problems"])
+    table = markdown.table(summaries.SUMMARY_HEADINGS, map(summaries.summary_row, records), len(records))
+    _publish("destinations", "Every Destination", table)
+
+
+def publish_destination(
+    feed: Feed, query: str = "", findings: Sequence[why.Finding] = (), key: str = "destination"
+) -> None:
+    """Its Hosts, limits, changes and queue: the transfers that match `query`, or else those not yet delivered."""
+    with reading() as db:
+        detail = summaries.detail(db, feed)
+        changes = change_log.read(db, feed, 10)
+        listing = Listing.matching(db, feed, parse_query(query or f"status={','.join(UNDELIVERED)}"))
+        shown, total = listing.page(limit=markdown.MOST_ROWS), listing.count()
+    columns = ["id", "target", "status", "host", "size", "priority", "tries", "scheduled", "error"]
+    _publish(
+        f"{key}-{slug(feed.name)}",
+        f"The Hosts, limits and queue of {feed.name}",
+        f"# {markdown.text(feed.name)} is {detail['status']}",
+        markdown.bullets(str(finding) for finding in findings or why.about_queue(feed)),
+        "## Hosts",
+        markdown.table(summaries.HOST_HEADINGS, map(summaries.host_row, detail["hosts"])),
+        "## Transfers",
+        markdown.table(["Status", "Files"], sorted(detail["transfers"].items())),
+        f"## Matching {markdown.text(query)}" if query else "## Not yet delivered",
+        markdown.table([name.capitalize() for name in columns], ([r[name] for name in columns] for r in shown), total),
+        "## Latest changes",
+        markdown.table(
+            ["At", "Actor", "Change", "Host"],
+            ([c["at"], c["actor"], c["kind"], c["host"] and c["host"]["name"]] for c in changes),
+        ),
+    )
+
+
+def refresh(feeds: Sequence[Feed]) -> None:
+    """The list, and the pages of Destinations that have lately been busy."""
+    publish_list(feeds)
+    with reading() as db:
+        lately = [
+            feed for feed in feeds if (destination_row(db, feed.id).last_transfer_at or 0) > time.time() - 1.1 * MINUTE
+        ]
+    for feed in random.sample(lately, min(len(lately), MOST_PAGES)):
+        publish_destination(feed)
+
+
+def publish_discovery(feed: Feed, host: FeedHost, report: Report) -> None:
+    counts: list[list[object]] = [
+        ["Listed", report.listed],
+        ["Queued", report.queued],
+        ["Queued bytes", format_size(report.bytes)],
+    ]
+    counts += [["Deleted", report.deleted]] if report.deleted else []
+    _publish(
+        f"discovery-{slug(feed.name)}--{slug(host.name)}",
+        f"The last discovery on {host.name} for {feed.name}",
+        markdown.bullets([*report.problems, *report.doubts, *report.notes]),
+        markdown.table(["Files", "Count"], counts),
+        "## Skipped",
+        markdown.table(["Reason", "Files"], report.skipped.items()),
+        "## Entries",
+        markdown.table(["Path", "Verdict"], report.sample, report.listed),
+    )
+
+
+@contextmanager
+def progress(pool: Pool, feed: Feed, tally: Tally) -> Iterator[None]:
+    """Show how far a drain has got, while the block runs."""
+    statuses = (Status.SCHE, Status.FETC) if pool is Pool.RETRIEVAL else (*QUEUED, Status.EXEC)
+    ended, flow_run_id = threading.Event(), runtime.flow_run.id
+
+    def follow() -> None:
+        id, shown, pause, last = None, 0, PROGRESS_EVERY, False
+        while not last:
+            last = ended.wait(pause)
+            if tally.files == shown or (last and id is None):
+                continue
+            with suppress(TradewindError):
+                started, shown = time.monotonic(), tally.files
+                with reading() as db:
+                    left = summaries.count_by_status(db, feed.id, statuses).total()
+                percent, text = round(100 * shown / (shown + left), 1), f"{tally} done, {left:,} to go"
+                if id:
+                    artifacts.update(id, percent, text)
+                else:
+                    id = artifacts.publish(f"{pool}-{slug(feed.name)}", "progress", percent, text, flow_run_id)
+                # A long queue is slow to count, and a busy server is better left to start runs.
+                pause = min(max(PROGRESS_EVERY, 50 * (time.monotonic() - started)), 30)
+
+    follower = threading.Thread(target=follow, name="progress", daemon=True)
+    follower.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        follower.join(2)
