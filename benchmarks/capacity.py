@@ -18,7 +18,7 @@ from models.catalogue.tables import associations
 from models.db.ledger import reading, writing
 from models.queue.tables import files, history, transfers
 from rules.statuses import Status
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 
 SETTLING, WINDOW, WEIGH_EVERY = 30, 120, 2  # seconds
 SHORT_QUEUE = 1000
@@ -110,7 +110,9 @@ def _queue(product: Product, host: dict[str, object], keeper: str, length: int) 
         real = copy.one()._asdict()
         first = db.scalar(sa.select(sa.func.min(transfers.c.file_id)).where(transfers_of(name)))
         db.execute(files.update().where(files.c.id.between(first, first + SENDABLE)).values(real))
-        update_destination(db, feed_named(name).id, stored=real["size"])  # the filler's sizes would fill the store
+        update_destination(
+            db, destination_named(name).id, stored=real["size"]
+        )  # the filler's sizes would fill the store
     return name
 
 

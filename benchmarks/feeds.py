@@ -18,7 +18,7 @@ from models.catalogue.destinations import lines
 from models.db.ledger import reading
 from rules.units import format_size
 from tasks.hosts.connections import connection_to
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 
 PARAMETERS = 100  # a directory each
 ICON_SIZES = [round(200 * 500 ** (rank / (MOST_CONTENTS - 1))) for rank in range(MOST_CONTENTS)]  # 200 B to 100 kB
@@ -98,7 +98,7 @@ def repoll(product: Product, site: Site, scale: float) -> Iterator[Finding]:
 
 
 def _listing(name: str) -> float:
-    [host] = feed_named(name).sources.values()
+    [host] = destination_named(name).sources.values()
     with closing(connection_to(host, lambda: None)) as connection:
         started = time.monotonic()
         for _ in connection.transport().list(host.spec.home_directory):
@@ -116,7 +116,7 @@ def _poll(product: Product, name: str, count: int, done_before: int) -> float:
     product.command("discover", name)
     wait_until(completed, "discovery to complete")
     with reading() as db:
-        [report] = (line.discovery_report for line in lines(db, feed_named(name).id).values())
+        [report] = (line.discovery_report for line in lines(db, destination_named(name).id).values())
     if (report["listed"], report["queued"]) != (count, 0):
         raise MeasurementError(f"the poll listed {report['listed']:,} files and queued {report['queued']:,}")
     return datetime.fromisoformat(completed()[0]["end_time"]).timestamp() - report["at"]

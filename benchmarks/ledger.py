@@ -24,7 +24,7 @@ from models.queue.tables import files, history, transfers
 from rules.statuses import FINISHED, Status
 from rules.units import DAY
 from tasks.engine.owner import Owner
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.installation import Installation
 from tests.ledger.lane import Lane
 
@@ -38,7 +38,7 @@ def fill(destination: str, count: int, mix: Mapping[Status, int] = MIX, days: fl
 
     The rows are made inside the database. Each has a line of history, and names a copy that the store lacks.
     """
-    feed, now = feed_named(destination), time.time()
+    dest, now = destination_named(destination), time.time()
     with writing() as db:
         first = max(db.scalar(sa.select(sa.func.max(table.c.id))) or 0 for table in (files, transfers)) + 1
         numbers = sa.select(sa.literal(first, sa.BigInteger).label("n")).cte("numbers", recursive=True)
@@ -75,7 +75,7 @@ def fill(destination: str, count: int, mix: Mapping[Status, int] = MIX, days: fl
         add(
             transfers,
             new,
-            destination_id=feed.id,
+            destination_id=dest.id,
             file_id=new.c.id,
             target=sa.func.substr(new.c.original, len("/pub/") + 1),
             status=status,
@@ -85,7 +85,7 @@ def fill(destination: str, count: int, mix: Mapping[Status, int] = MIX, days: fl
             started_at=sa.case((finished, at + 1)),
             finished_at=sa.case((finished, at + 2)),
             purge_at=sa.case((finished, at + (days + 2) * DAY)),
-            host_id=sa.case((finished, next(iter(feed.recipients)))),
+            host_id=sa.case((finished, next(iter(dest.recipients)))),
             error=sa.case({"FAIL": "550 permission denied", "STOP": "cancelled by ops"}, value=status),
             standby=status == "HOLD",
             keeps_file=True,
@@ -94,9 +94,9 @@ def fill(destination: str, count: int, mix: Mapping[Status, int] = MIX, days: fl
         added = sa.select(transfers).where(transfers.c.file_id >= first).subquery()
         add(history, added, transfer_id=added.c.id, at=added.c.queued_at, status=added.c.status, note="submitted")
         size = sa.select(sa.func.sum(new.c.size)).scalar_subquery()
-        grown = destinations.update().where(destinations.c.id == feed.id).values(stored=destinations.c.stored + size)
+        grown = destinations.update().where(destinations.c.id == dest.id).values(stored=destinations.c.stored + size)
         db.execute(grown)
-        update_destination(db, feed.id, last_transfer_at=now)
+        update_destination(db, dest.id, last_transfer_at=now)
         if db.dialect.name == "postgresql":
             db.execute(sa.text("SELECT setval('datafile_id_seq', max(id)) FROM datafile; ANALYZE"))
 
@@ -124,9 +124,9 @@ def requeue_while_delivering(destination: str) -> None:
             lane = Lane(owner, destination)
             while not over.wait(0.005):  # the file is on the wire
                 started = time.monotonic()
-                parcels = lane.claim()
+                addressed = lane.claim()
                 claimed = time.monotonic()
-                lane.deliver(*parcels)
+                lane.deliver(*addressed)
                 waits.append(max(claimed - started, time.monotonic() - claimed))
 
     thread = threading.Thread(target=deliver)

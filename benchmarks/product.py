@@ -14,7 +14,7 @@ from benchmarks.report import MeasurementError
 from benchmarks.samples import Digests, Sample, digests_of, settle, workplace
 from benchmarks.sites import Site
 from deployments.client import api, flow_runs
-from models.catalogue.destinations import load_feeds
+from models.catalogue.destinations import load_destinations
 from models.catalogue.tables import destinations
 from models.db.ledger import reading, writing
 from models.queue.moves import Where, move
@@ -130,7 +130,9 @@ class Product(Installation):
     def _trouble(self, names: Sequence[str]) -> str:
         errors = sa.select(transfers.c.error).where(transfers_of(*names), transfers.c.error.is_not(None)).limit(1)
         with reading() as db:
-            problems = [text for feed in load_feeds(db) if feed.name in names for text in summaries.problems(db, feed)]
+            problems = [
+                text for feed in load_destinations(db) if feed.name in names for text in summaries.problems(db, feed)
+            ]
             return next(iter([*problems, *db.scalars(errors)]), "the ledger gives no reason")
 
     def end_runs(self, *names: str) -> None:

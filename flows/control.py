@@ -59,5 +59,5 @@ def control(
     act, outcome = choices[action]
     with owning("control"):
         result = act(destination)
-        artifacts.publish_destination(actions.feed_named(destination))
+        artifacts.publish_destination(actions.destination_named(destination))
     return concluded(result, f"{destination} {outcome}.")

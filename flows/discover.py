@@ -9,12 +9,12 @@ from pydantic import Field
 
 from deployments.sync.objects import Job
 from flows import DestinationName
-from models.catalogue.destinations import Feed, FeedHost
+from models.catalogue.destinations import Destination, Host
 from models.cluster.fleet import fleet
 from models.queue.reach import may_use
 from rules.names import printable
 from tasks.acquisition.discovery import Report, run_cycles
-from tasks.engine.flow_run import as_is, open_feed, owning, plain_errors
+from tasks.engine.flow_run import as_is, open_destination, owning, plain_errors
 from tasks.engine.owner import Owner
 from tasks.engine.requests import request_discovery, sources_named
 from tasks.operations import artifacts
@@ -26,15 +26,15 @@ HostName = Annotated[str | None, Field(title="Host", description="One Acquisitio
 @plain_errors
 def discover(destination: DestinationName, host: HostName = None) -> State[Any]:
     """Lists a Destination's Acquisition Hosts, all at once, and queues what is new for retrieval."""
-    feed = open_feed(destination)
+    dest = open_destination(destination)
     asked_at = runtime.flow_run.scheduled_start_time.timestamp()
-    sources = sources_named(feed, host or None)
+    sources = sources_named(dest, host or None)
     for elsewhere in [source for source in sources if not may_use(fleet().me, source)]:
-        request_discovery(feed, elsewhere.name)
+        request_discovery(dest, elsewhere.name)
         sources.remove(elsewhere)
-    with owning(Job.DISCOVER, feed) as owner:
+    with owning(Job.DISCOVER, dest) as owner:
         cycles = [
-            list_host.with_options(task_run_name=source.name).submit(as_is(feed), as_is(source), as_is(owner), asked_at)
+            list_host.with_options(task_run_name=source.name).submit(as_is(dest), as_is(source), as_is(owner), asked_at)
             for source in sources
         ]
         reports = [report for cycle in cycles for report in cycle.result()]
@@ -46,15 +46,15 @@ def discover(destination: DestinationName, host: HostName = None) -> State[Any]:
 
 
 @task(name="discovery", cache_policy=NO_CACHE, persist_result=False)
-def list_host(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> list[Report]:
+def list_host(dest: Destination, host: Host, owner: Owner, asked_at: float) -> list[Report]:
     """Discovers on one Host."""
     log = get_run_logger()
-    reports = run_cycles(feed, host, owner, asked_at)
+    reports = run_cycles(dest, host, owner, asked_at)
     for report in reports:
         log.info("%s: %s", host.name, printable("; ".join([str(report), *report.notes])))
         for doubt in report.doubts:
             log.warning("%s: %s", host.name, printable(doubt))
         for problem in report.problems:
             log.error("%s: %s", host.name, printable(problem))
-        artifacts.publish_discovery(feed, host, report)
+        artifacts.publish_discovery(dest, host, report)
     return reports

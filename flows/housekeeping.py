@@ -9,7 +9,7 @@ from prefect.states import Completed, Failed
 
 from deployments.client.flow_runs import collapse_missed_polls
 from deployments.sync.reconcile import sync
-from models.catalogue.destinations import Feed, load_feeds
+from models.catalogue.destinations import Destination, load_destinations
 from models.cluster import copies
 from models.db.ledger import reading
 from models.queue import retention, stalls
@@ -37,9 +37,9 @@ def housekeeping() -> State[Any]:
     """Takes back what dead runs held, wakes waiting Destinations, expires and purges, and repairs Prefect's objects."""
     with owning("housekeeping"):
         with reading() as db:
-            feeds = load_feeds(db)
+            dests = load_destinations(db)
         news, problems = [], []
-        for what, chore in _chores(feeds, thorough=_is_time_to_be_thorough(len(feeds))):
+        for what, chore in _chores(dests, thorough=_is_time_to_be_thorough(len(dests))):
             try:
                 if (result := chore()) and what:
                     news.append(f"{what}: {result}")
@@ -50,24 +50,24 @@ def housekeeping() -> State[Any]:
     return Completed(message="; ".join(news) or "All is well.")
 
 
-def _chores(feeds: list[Feed], *, thorough: bool) -> list[tuple[str, Callable[[], object]]]:
+def _chores(dests: list[Destination], *, thorough: bool) -> list[tuple[str, Callable[[], object]]]:
     """In order, each with the name under which its result is reported, if it is."""
     return [
         ("Prefect objects repaired", lambda: sync(repair=thorough).changes),
         ("dead runs reclaimed", chores.reclaim),
-        ("leaked slots freed", lambda: thorough and chores.free_leaked_slots(feeds)),
+        ("leaked slots freed", lambda: thorough and chores.free_leaked_slots(dests)),
         ("zombie runs ended", chores.end_zombies),
         ("missed polls dropped", collapse_missed_polls),
-        ("copies to make up", lambda: copies.repair(feeds)),
+        ("copies to make up", lambda: copies.repair(dests)),
         ("files expired", retention.expire),
-        ("", lambda: chores.rest_hostless(feeds)),
+        ("", lambda: chores.rest_hostless(dests)),
         ("", stalls.review),
         ("", misread.report),
         ("purged", lambda: (size := retention.purge()) and format_size(size)),
-        ("", lambda: chores.end_full_stores(feeds)),
-        ("", lambda: wake_waiting(chores.with_work(feeds), later=False)),
+        ("", lambda: chores.end_full_stores(dests)),
+        ("", lambda: wake_waiting(chores.with_work(dests), later=False)),
         ("", retention.forget_history),
-        ("", lambda: artifacts.refresh(feeds)),
+        ("", lambda: artifacts.refresh(dests)),
         ("", replication.discard_backups),
-        ("", chores.sweep_litter),
+        ("", chores.sweep_stale_temporaries),
     ]

@@ -6,7 +6,7 @@ from prefect import State, flow, get_run_logger, runtime
 from prefect.states import Completed
 from pydantic import Field
 
-from models.catalogue.destinations import load_feeds
+from models.catalogue.destinations import load_destinations
 from models.db.ledger import reading
 from rules.errors import InputError
 from rules.names import printable
@@ -32,12 +32,12 @@ def report(
             if query or file:
                 raise InputError("choose the Destination to search in")
             with reading() as db:
-                feeds = load_feeds(db)
-            artifacts.publish_list(feeds)
-            return Completed(message=f"Listed {counted(len(feeds), 'Destination')}; see the artifact.")
-        feed = actions.feed_named(destination)
-        findings = why.about_file(feed, file) if file else why.about_queue(feed)
-        artifacts.publish_destination(feed, query, findings, key="report")
+                dests = load_destinations(db)
+            artifacts.publish_list(dests)
+            return Completed(message=f"Listed {counted(len(dests), 'Destination')}; see the artifact.")
+        dest = actions.destination_named(destination)
+        findings = why.about_file(dest, file) if file else why.about_queue(dest)
+        artifacts.publish_destination(dest, query, findings, key="report")
     for finding in findings:
         get_run_logger().info("%s", printable(str(finding)))
     return Completed(message=printable(str(findings[0])))

@@ -86,17 +86,17 @@ def next_offer(refused_by: int, selected: int, hosts: Mapping[int, HostSpec], do
 
 
 @dataclass(frozen=True)
-class Budget:
+class Tries:
     """What a file has used of its own attempts."""
 
     starts: int  # rounds in which every Host refused it, since it was last put off
     put_offs: int
 
 
-def after_refusal(budget: Budget, destination: DestinationSpec, host: HostSpec) -> tuple[Budget, float | None]:
+def after_refusal(budget: Tries, destination: DestinationSpec, host: HostSpec) -> tuple[Tries, float | None]:
     """Every Host refused the file. Gives its new budget and how long it waits, or None if it has failed."""
     starts = budget.starts + 1
     if destination.max_start <= 0 or starts < destination.max_start:
-        return Budget(starts, budget.put_offs), host.retry_frequency
+        return Tries(starts, budget.put_offs), host.retry_frequency
     put_offs = budget.put_offs + 1
-    return Budget(0, put_offs), None if 0 < destination.max_requeue <= put_offs else destination.start_frequency
+    return Tries(0, put_offs), None if 0 < destination.max_requeue <= put_offs else destination.start_frequency

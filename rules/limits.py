@@ -59,7 +59,7 @@ def upper_bound(limits: Mapping[str, int]) -> int | None:
     return min((limit for limit in limits.values() if limit >= 0), default=None)
 
 
-class Seat(NamedTuple):
+class SlotRequest(NamedTuple):
     """A slot that a lane holds, or a place in the wait for one."""
 
     id: int  # in order of asking
@@ -68,28 +68,30 @@ class Seat(NamedTuple):
     granted_at: float | None
 
 
-def next_grants(seats: Sequence[Seat]) -> set[int]:
+def next_grants(slot_requests: Sequence[SlotRequest]) -> set[int]:
     """The waiting seats that may start now. The line that holds fewest goes first, then the longest wait."""
-    used = Counter(tag for seat in seats if seat.granted_at is not None for tag in seat.limits)
+    used = Counter(tag for request in slot_requests if request.granted_at is not None for tag in request.limits)
     granted = set()
-    for seat in sorted((seat for seat in seats if seat.granted_at is None), key=lambda s: (used[s.line], s.id)):
-        if all(limit < 0 or used[tag] < limit for tag, limit in seat.limits.items()):
-            granted.add(seat.id)
-            used.update(seat.limits.keys())
+    for request in sorted(
+        (request for request in slot_requests if request.granted_at is None), key=lambda s: (used[s.line], s.id)
+    ):
+        if all(limit < 0 or used[tag] < limit for tag, limit in request.limits.items()):
+            granted.add(request.id)
+            used.update(request.limits.keys())
     return granted
 
 
-def should_make_way(mine: Seat, seats: Sequence[Seat], now: float) -> bool:
+def should_make_way(mine: SlotRequest, slot_requests: Sequence[SlotRequest], now: float) -> bool:
     """Whether giving up this slot lets in a line that is short of its share.
 
     Shares are even to within one slot. With fewer slots than lines, lines take turns.
     """
-    held = Counter(seat.line for seat in seats if seat.granted_at is not None)
-    others = [seat for seat in seats if seat.id != mine.id]
-    let_in = next_grants(others) - next_grants(seats)
+    held = Counter(request.line for request in slot_requests if request.granted_at is not None)
+    others = [request for request in slot_requests if request.id != mine.id]
+    let_in = next_grants(others) - next_grants(slot_requests)
     turn_is_over = mine.granted_at is not None and now - mine.granted_at >= TURN
     return any(
-        held[seat.line] + 1 < held[mine.line] or (held[seat.line] == 0 and turn_is_over)
-        for seat in others
-        if seat.id in let_in
+        held[request.line] + 1 < held[mine.line] or (held[request.line] == 0 and turn_is_over)
+        for request in others
+        if request.id in let_in
     )

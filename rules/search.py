@@ -10,14 +10,14 @@ from rules.errors import InputError
 from rules.language.source import suggestion
 from rules.statuses import Status
 from rules.units import LONGEST_DURATION, parse_duration, parse_flag, parse_size, parse_time
-from rules.wildcards import Pattern, Wild
+from rules.wildcards import Wild, Wildcard
 
 LONGEST_QUERY = 4096  # characters
 MOST_CONDITIONS = 50
 LARGEST_NUMBER = 2**63 - 1
 
 
-class Kind(Enum):
+class KeyKind(Enum):
     """What a key takes, and so the type of a condition's value."""
 
     TEXT = auto()  # Pattern
@@ -28,14 +28,14 @@ class Kind(Enum):
     STATUS = auto()  # a tuple of Status
 
 
-KEYS: dict[str, Kind] = {
-    **dict.fromkeys(["target", "delivered", "sent", "source", "identity", "checksum", "label"], Kind.TEXT),
-    **dict.fromkeys(["host", "method", "mover", "error"], Kind.TEXT),
-    **dict.fromkeys(["id", "priority", "tries", "ts"], Kind.NUMBER),
-    **dict.fromkeys(["queued", "scheduled", "started", "finished", "expires", "next_try"], Kind.TIME),
-    **dict.fromkeys(["asap", "standby", "expired", "deleted", "replicated", "proxy"], Kind.FLAG),
-    "size": Kind.SIZE,
-    "status": Kind.STATUS,
+KEYS: dict[str, KeyKind] = {
+    **dict.fromkeys(["target", "delivered", "sent", "source", "identity", "checksum", "label"], KeyKind.TEXT),
+    **dict.fromkeys(["host", "method", "mover", "error"], KeyKind.TEXT),
+    **dict.fromkeys(["id", "priority", "tries", "ts"], KeyKind.NUMBER),
+    **dict.fromkeys(["queued", "scheduled", "started", "finished", "expires", "next_try"], KeyKind.TIME),
+    **dict.fromkeys(["asap", "standby", "expired", "deleted", "replicated", "proxy"], KeyKind.FLAG),
+    "size": KeyKind.SIZE,
+    "status": KeyKind.STATUS,
 }
 # OpenECPDS's other keys, and why they can't be searched.
 _WITHOUT_MEANING = {
@@ -76,7 +76,7 @@ def parse_query(text: str, now: float | None = None) -> Query:
             if operator != "=" or (mode := _plain(value).lower()) not in ("s", "i", "sensitive", "insensitive"):
                 raise InputError("write case=i to ignore letter case, or case=s to respect it")
             ignore_case = mode.startswith("i")
-        elif (condition := _condition(key, operator, value, now)).value != Pattern(()):
+        elif (condition := _condition(key, operator, value, now)).value != Wildcard(()):
             conditions.append(condition)
         else:
             blank.append(key)
@@ -85,7 +85,7 @@ def parse_query(text: str, now: float | None = None) -> Query:
     if len(conditions) > MOST_CONDITIONS:
         raise InputError(f"a search can have at most {MOST_CONDITIONS} conditions")
     if ignore_case:
-        conditions = [c._replace(value=c.value.caseless()) if KEYS[c.key] is Kind.TEXT else c for c in conditions]
+        conditions = [c._replace(value=c.value.caseless()) if KEYS[c.key] is KeyKind.TEXT else c for c in conditions]
     return Query(tuple(conditions), tuple(blank))
 
 
@@ -138,7 +138,7 @@ def _split(text: str) -> Iterator[tuple[str, str, str]]:
             raise InputError(f"""{word[0]} has no key; a value with spaces needs both quotes, as in 'target="a b"'""")
         else:
             key, operator, value = "target", "=", word[0]
-        after_text = KEYS.get(key) is Kind.TEXT
+        after_text = KEYS.get(key) is KeyKind.TEXT
         yield key, operator, value
 
 
@@ -157,30 +157,32 @@ def _condition(key: str, operator: str, value: str, now: float) -> Condition:
         hint = suggestion(key, [*KEYS, "case"]) or f"; the keys are {', '.join(sorted(KEYS))} and case"
         raise InputError(f"there is no search key {key}{hint}")
     kind = KEYS[key]
-    allowed = {Kind.NUMBER: _OPERATORS, Kind.SIZE: _OPERATORS, Kind.TIME: _OPERATORS[2:]}.get(kind, _OPERATORS[:2])
+    allowed = {KeyKind.NUMBER: _OPERATORS, KeyKind.SIZE: _OPERATORS, KeyKind.TIME: _OPERATORS[2:]}.get(
+        kind, _OPERATORS[:2]
+    )
     if operator not in allowed:
         raise InputError(f"{key} takes {', '.join(allowed[:-1])} or {allowed[-1]}, not {operator}")
-    if kind is Kind.TEXT:
-        return Condition(key, operator, Pattern(_parts(value)))
+    if kind is KeyKind.TEXT:
+        return Condition(key, operator, Wildcard(_parts(value)))
     try:
         return Condition(key, operator, _value(kind, operator, _plain(value), now))
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
 
 
-def _value(kind: Kind, operator: str, text: str, now: float) -> object:
+def _value(kind: KeyKind, operator: str, text: str, now: float) -> object:
     if not text:
         raise InputError(f"a value must follow {operator}, with no space between")
     if "*" in text or "?" in text:
         raise InputError("wildcards work only on text")
     match kind:
-        case Kind.TIME:
+        case KeyKind.TIME:
             return parse_moment(text, now)
-        case Kind.FLAG:
+        case KeyKind.FLAG:
             return parse_flag(text)
-        case Kind.STATUS:
+        case KeyKind.STATUS:
             return tuple(map(_status, text.split(",")))
-        case Kind.SIZE:  # no list: 1,500 would be taken for one
+        case KeyKind.SIZE:  # no list: 1,500 would be taken for one
             numbers = [parse_size(text)]
         case _:
             numbers = [_number(each) for each in (text.split(",") if operator in ("=", "!=") else [text])]

@@ -15,18 +15,18 @@ class Wild(Enum):
 
 
 @dataclass(frozen=True)
-class Pattern:
+class Wildcard:
     """Matches the whole of a text."""
 
     parts: tuple[str | Wild, ...]  # a character each
     ignore_case: bool = False
 
     @classmethod
-    def containing(cls, text: str) -> "Pattern":
+    def containing(cls, text: str) -> "Wildcard":
         """Finds `text` anywhere, literally, in any letter case."""
         return cls((Wild.RUN, *text, Wild.RUN), ignore_case=True)
 
-    def caseless(self) -> "Pattern":
+    def caseless(self) -> "Wildcard":
         return replace(self, ignore_case=True)
 
     @property
@@ -47,7 +47,7 @@ class Pattern:
     @property
     def like(self) -> str:
         """For LIKE with a backslash as its escape. Letter case is left to the operator."""
-        return Pattern(self.parts)._spelt("%", "_", lambda char: f"\\{char}" if char in "%_\\" else char)
+        return Wildcard(self.parts)._spelt("%", "_", lambda char: f"\\{char}" if char in "%_\\" else char)
 
     def _spelt(self, run: str, one: str, literal: Callable[[str], str]) -> str:
         def spell(part: str | Wild) -> str:

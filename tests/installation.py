@@ -245,7 +245,7 @@ class Installation:
 
 
 def _forget_settings():
-    fleet.look_again()
+    fleet.forget_fleet()
     if ledger.engine.cache_info().currsize:
         ledger.engine().dispose()
     for cached in (settings, ledger.engine, store.root, store._identity, api._client):

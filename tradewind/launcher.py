@@ -15,7 +15,7 @@ from logging.handlers import RotatingFileHandler
 from typing import IO
 
 from deployments.client.environment import mover_variables, own_variables, server_variables
-from models.catalogue.destinations import load_feeds
+from models.catalogue.destinations import load_destinations
 from models.db.ledger import reading
 from models.settings import settings
 from rules.errors import InputError, TradewindError, UnavailableError
@@ -191,5 +191,5 @@ def _catch_up() -> None:
     with suppress(TradewindError):
         wait_for_server()
         with reading() as db:
-            feeds = load_feeds(db)
-        wake_waiting(feeds, lost_after=0)
+            dests = load_destinations(db)
+        wake_waiting(dests, lost_after=0)

@@ -61,7 +61,7 @@ def _run_mover(heartbeat: Heartbeat) -> None:
         print(f"{error}; housekeeping will try again", file=sys.stderr, flush=True)
     with Watch():
         housekeeping.recover()
-        anyio.run(mover.Mover(after_crash=housekeeping.reclaim).serve, lambda: _announce(READY, heartbeat))
+        anyio.run(mover.MoverWorker(after_crash=housekeeping.reclaim).serve, lambda: _announce(READY, heartbeat))
 
 
 def _run_monitor(_: Heartbeat) -> None:
@@ -72,9 +72,9 @@ def _run_monitor(_: Heartbeat) -> None:
 
 
 def _run_console(heartbeat: Heartbeat) -> None:
-    from tradewind.console.app import Server
+    from tradewind.console.app import ConsoleServer
 
-    Server(lambda: _announce(ANSWERING, heartbeat)).run()
+    ConsoleServer(lambda: _announce(ANSWERING, heartbeat)).run()
 
 
 def _die_with(launcher: socket.socket) -> None:

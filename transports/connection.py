@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from rules.errors import BusyError, HostError, TooSlowError
 from transports.contract import Transport
-from transports.meter import Meter, doze
+from transports.meter import Meter, sleep_interruptibly
 
 LONGEST_BACK_OFF = 60.0  # a server that asks for more counts as failing
 BACK_OFFS = (1.0, 2.0, 4.0)  # for a busy server that doesn't say how long
@@ -97,7 +97,7 @@ class Connection:
     def reconnect(self, broken: HostError) -> Transport:
         """Get back to a Host that has cut a transfer, or raise `broken`."""
         for tried in range(0 if isinstance(broken, TooSlowError) else self._retries.count):
-            doze(self._retries.pause if tried else 0, self.check)
+            sleep_interruptibly(self._retries.pause if tried else 0, self.check)
             try:
                 return self.transport()
             except HostError:

@@ -22,7 +22,7 @@ LARGEST_LISTING = 1 << 30  # bytes, where one is taken in whole before it is rea
 
 
 @dataclass(frozen=True)
-class Login:
+class Secrets:
     """The secrets of one account."""
 
     password: str | None = field(default=None, repr=False)  # also unlocks an encrypted private key
@@ -40,7 +40,7 @@ class Endpoint:
     hostname: str = ""  # for an object store, the bucket or container
     port: int | None = None
     user: str | None = None
-    login: Login = field(default_factory=Login)
+    login: Secrets = field(default_factory=Secrets)
     properties: HostProperties = field(default_factory=HostProperties)
     # Given the server's key as `SHA256:...` before any secret is sent, unless the Properties name the key.
     # Raises `HostError` to refuse it.

@@ -22,7 +22,7 @@ _LOST = (
 )
 
 
-class Route(NamedTuple):
+class NetworkRoute(NamedTuple):
     """How a server is reached."""
 
     verify: bool

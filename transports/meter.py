@@ -11,7 +11,7 @@ from rules.units import format_duration, format_size
 CREDIT = 8 << 20  # bytes. A fast start earns no more time than this much does, which covers any buffer
 
 
-def doze(seconds: float, check: Callable[[], None]) -> None:
+def sleep_interruptibly(seconds: float, check: Callable[[], None]) -> None:
     """Sleep, but let `check` interrupt."""
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
@@ -41,7 +41,7 @@ class Meter:
         if error := self.too_slow():
             raise error
         if options.throttle:
-            doze(self._started + self._moved / options.throttle - now, self._check)
+            sleep_interruptibly(self._started + self._moved / options.throttle - now, self._check)
 
     def too_slow(self) -> TooSlowError | None:
         """Any thread may ask, since a server that trickles may never get a block through to `count`."""

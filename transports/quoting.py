@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from transports.contract import Login
+from transports.contract import Secrets
 
 _SHORTEST = 6  # hiding a shorter secret wherever its letters occur would garble messages, and give it away
 _SECRET_FIELD = re.compile(r"(?:password|secret|token|key|connection_string)$")
@@ -33,7 +33,7 @@ def withhold(secret: str) -> str:
     return secret
 
 
-def withhold_login(login: Login) -> None:
+def withhold_login(login: Secrets) -> None:
     for secret in (login.password, login.private_key, login.token, *_cloud_secrets(login.cloud or {})):
         withhold(secret or "")
 

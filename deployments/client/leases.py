@@ -35,10 +35,10 @@ def renew(lease_id: str) -> bool:
     return api.call("POST", path, {"lease_duration": TERM}, allow=gone, timeout=PATIENCE).is_success
 
 
-def give_up(seat_id: int) -> None:
+def give_up(request_id: int) -> None:
     """Free a slot. If the server is away, its lease is released later."""
     with writing() as db:
-        lease_id = slots.leave(db, seat_id)
+        lease_id = slots.leave(db, request_id)
     if lease_id is None:
         return
     try:
@@ -52,25 +52,29 @@ def release_owed() -> None:
     """Release the leases of runs that died, or that ended while the server was away."""
     with reading() as db:
         owed = slots.owed(db)
-    for seat_id in owed:
-        give_up(seat_id)
+    for request_id in owed:
+        give_up(request_id)
 
 
-def free_leaked(tags: set[str], refused_seat: int | None = None) -> int:
+def free_leaked(tags: set[str], refused_request: int | None = None) -> int:
     """Free what Prefect counts on those tags and no lane holds: a crash came between lease and ledger."""
     release_owed()
-    if not (leaked := _unexplained(tags, refused_seat)):
+    if not (leaked := _unexplained(tags, refused_request)):
         return 0
     time.sleep(0.5)  # a slot that is being given up looks the same for a moment
-    leaked &= _unexplained(tags, refused_seat)
+    leaked &= _unexplained(tags, refused_request)
     for tag, count in leaked.items():
         api.call("POST", f"{LIMITS}/decrement", {"names": [limit_name(tag)], "slots": count})
     return leaked.total()
 
 
-def _unexplained(tags: set[str], refused_seat: int | None) -> Counter[str]:
+def _unexplained(tags: set[str], refused_request: int | None) -> Counter[str]:
     counted = {limit["name"]: limit["active_slots"] for limit in api.every(f"{LIMITS}/filter", {})}
     with reading() as db:
-        granted = [seat for seat in slots.seats(db) if seat.granted_at is not None and seat.id != refused_seat]
-    held = Counter(tag for seat in granted for tag in seat.limits)
+        granted = [
+            request
+            for request in slots.slot_requests(db)
+            if request.granted_at is not None and request.id != refused_request
+        ]
+    held = Counter(tag for request in granted for tag in request.limits)
     return Counter({tag: counted.get(limit_name(tag), 0) for tag in tags}) - held

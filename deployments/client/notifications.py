@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from deployments.client import api
 from deployments.sync.objects import Body
-from models.catalogue.destinations import Feed
+from models.catalogue.destinations import Destination
 from rules.errors import InputError
 
 WEBHOOK = "webhook"  # a block type that takes a payload, and not a subject and body
@@ -26,8 +26,8 @@ def missing_blocks(names: Collection[str]) -> dict[str, str]:
     return missing
 
 
-def warnings(feeds: Sequence[Feed]) -> list[str]:
-    blocks = {feed.name: feed.spec.notifications.block for feed in feeds if feed.spec.notifications}
+def warnings(dests: Sequence[Destination]) -> list[str]:
+    blocks = {dest.name: dest.spec.notifications.block for dest in dests if dest.spec.notifications}
     missing = missing_blocks(set(blocks.values()))
     return [f"{name} notifies nobody for now: {missing[block]}" for name, block in blocks.items() if block in missing]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from deployments.client.leases import limit_name
-from models.catalogue.destinations import Feed, FeedHost
+from models.catalogue.destinations import Destination, Host
 from models.cluster.fleet import Mover
 from models.events.outgoing import resource_id
 from rules.catalogue.fields import DEFAULT_GROUP
@@ -84,8 +84,8 @@ def queues(movers: Iterable[Mover]) -> dict[str, Body]:
     return {f"{body['work_pool_name']}/{body['name']}": body for body in bodies}
 
 
-def limits(feeds: Iterable[Feed]) -> dict[str, Body]:
-    found = {tag: limit for feed in feeds for host in feed.hosts.values() for tag, limit in feed.limits(host).items()}
+def limits(dests: Iterable[Destination]) -> dict[str, Body]:
+    found = {tag: limit for dest in dests for host in dest.hosts.values() for tag, limit in dest.limits(host).items()}
     return {
         limit_name(tag): {"name": limit_name(tag), "limit": limit, "active": True}
         for tag, limit in found.items()
@@ -94,9 +94,9 @@ def limits(feeds: Iterable[Feed]) -> dict[str, Body]:
 
 
 def deployments(
-    feeds: Sequence[Feed] = (), hosts: Sequence[str] = (), groups: Sequence[str] = ()
+    dests: Sequence[Destination] = (), hosts: Sequence[str] = (), groups: Sequence[str] = ()
 ) -> Iterator[Deployment]:
-    everything = {"destination": [feed.name for feed in feeds], "host": hosts}
+    everything = {"destination": [dest.name for dest in dests], "host": hosts}
     for declared in yaml.safe_load(files("deployments").joinpath("prefect.yaml").read_text())["deployments"]:
         body = {field: declared[field] for field in ("name", "description", "tags")} | {"work_pool_name": POOL}
         schedules = [{"schedule": {"interval": each["interval"]}} for each in declared.get("schedules", [])]
@@ -107,18 +107,18 @@ def deployments(
         description = "Copies a Mover's files to other Movers, the Backup Host and continental Movers."
         body = {"name": group, "description": description, "tags": [TAG], "work_pool_name": group}
         yield Deployment("flows.replicate.replicate", body, {})
-    for feed in feeds:
+    for dest in dests:
         for job in Job:
-            polled = feed.sources.values() if job is Job.DISCOVER and feed.spec.enabled else ()
+            polled = dest.sources.values() if job is Job.DISCOVER and dest.spec.enabled else ()
             body = {
-                "name": slug(feed.name),
-                "description": _DESCRIPTIONS[job].format(feed.name),
-                "tags": [TAG, destination_tag(feed.name)],
-                "work_pool_name": feed.spec.transfer_group,
-                "parameters": {"destination": feed.name},
-                "schedules": [_schedule(feed, host) for host in polled],
+                "name": slug(dest.name),
+                "description": _DESCRIPTIONS[job].format(dest.name),
+                "tags": [TAG, destination_tag(dest.name)],
+                "work_pool_name": dest.spec.transfer_group,
+                "parameters": {"destination": dest.name},
+                "schedules": [_schedule(dest, host) for host in polled],
             }
-            yield Deployment(f"flows.{job}.{job}", body, {"host": [host.name for host in feed.sources.values()]})
+            yield Deployment(f"flows.{job}.{job}", body, {"host": [host.name for host in dest.sources.values()]})
 
 
 def with_choices(form: Body, choices: Mapping[str, Sequence[str]]) -> Body:
@@ -132,9 +132,9 @@ def with_choices(form: Body, choices: Mapping[str, Sequence[str]]) -> Body:
     return form | {"properties": fields}
 
 
-def _schedule(feed: Feed, host: FeedHost) -> Body:
+def _schedule(dest: Destination, host: Host) -> Body:
     # Each schedule has its own phase, so that a thousand polls don't start in one second.
-    phase = zlib.crc32(f"{feed.name}/{host.name}".encode()) % int(host.spec.acquisition_frequency)
+    phase = zlib.crc32(f"{dest.name}/{host.name}".encode()) % int(host.spec.acquisition_frequency)
     anchor = datetime(2026, 1, 1, tzinfo=UTC).timestamp() + phase
     schedule = {
         "interval": host.spec.acquisition_frequency,

@@ -16,12 +16,12 @@ from deployments.client.leases import LIMITS
 from deployments.sync import objects
 from deployments.sync.drift import drift
 from deployments.sync.objects import Body
-from models.catalogue.destinations import load_feeds
+from models.catalogue.destinations import load_destinations
 from models.catalogue.tables import groups, hosts, synced
 from models.cluster.fleet import fleet
 from models.db.ledger import batches, reading, upsert, writing
 from models.events import problems
-from models.events.problems import Kind, Problem
+from models.events.problems import Problem, ProblemKind
 from models.settings import settings
 from rules.units import counted
 
@@ -36,7 +36,7 @@ PATHS = {
 ADVICE = "Housekeeping puts it back, and `tradewind reconfigure` does so now. To stop a schedule, pause it"
 
 
-class Written(NamedTuple):
+class SyncedObject(NamedTuple):
     prefect_id: str
     body: Body
 
@@ -65,7 +65,7 @@ def repair_housekeeping() -> None:
     needed = (synced.c.key == f"deployment {objects.HOUSEKEEPING}") | synced.c.key.startswith(f"queue {objects.POOL}/")
     with reading() as db:
         rows = db.execute(sa.select(synced).where(needed)).all()
-    if any(_look_up(row.key, Written(row.prefect_id, row.body)) for row in rows):
+    if any(_look_up(row.key, SyncedObject(row.prefect_id, row.body)) for row in rows):
         sync(repair=True)
 
 
@@ -78,10 +78,10 @@ def deployment_id(name: str) -> str | None:
 class _Sync:
     def __init__(self) -> None:
         with reading() as db:
-            self._feeds = load_feeds(db)
+            self._dests = load_destinations(db)
             self._hosts = sorted(db.scalars(sa.select(hosts.c.name)))
             self._groups = sorted(db.scalars(sa.select(groups.c.name)))
-            self._written = {row.key: Written(row.prefect_id, row.body) for row in db.execute(sa.select(synced))}
+            self._written = {row.key: SyncedObject(row.prefect_id, row.body) for row in db.execute(sa.select(synced))}
             self._pools = {objects.POOL, *self._groups}
             self._queues = objects.queues(each for each in fleet(db).movers.values() if each.group in self._pools)
         self._drifted: dict[str, Drifted] = {}
@@ -95,9 +95,9 @@ class _Sync:
             if not api.call("GET", f"/work_pools/{group}", allow=[404]).is_success:
                 api.call("POST", "/work_pools/", objects.work_pool(group), allow=[409])
         self._match("queue", self._queues)
-        self._match("limit", objects.limits(self._feeds))
+        self._match("limit", objects.limits(self._dests))
 
-        deployments = list(objects.deployments(self._feeds, self._hosts, self._groups))
+        deployments = list(objects.deployments(self._dests, self._hosts, self._groups))
         flows = self._match("flow", self._forms(deployments, reload=reload_flows))
         bodies: dict[str, Body] = {}
         for deployment in deployments:
@@ -112,15 +112,15 @@ class _Sync:
         deployed = self._match("deployment", bodies)
 
         triggers = [
-            objects.trigger(job, feed.name, deployed[objects.deployment_name(job, feed.name)].prefect_id)
-            for feed in self._feeds
+            objects.trigger(job, dest.name, deployed[objects.deployment_name(job, dest.name)].prefect_id)
+            for dest in self._dests
             for job in objects.TRIGGERS
-            if job is not objects.Job.DISCOVER or feed.sources
+            if job is not objects.Job.DISCOVER or dest.sources
         ]
         self._match("automation", {body["name"]: body for body in triggers})
         if repair:
-            problems.update(Kind.SCHEDULE, [])
-        return Synced(self._changes, notifications.warnings(self._feeds))
+            problems.update(ProblemKind.SCHEDULE, [])
+        return Synced(self._changes, notifications.warnings(self._dests))
 
     def _forms(self, deployments: Iterable[objects.Deployment], *, reload: bool) -> dict[str, Body]:
         forms = {}
@@ -135,7 +135,7 @@ class _Sync:
                 }
         return forms
 
-    def _match(self, kind: str, wanted: Mapping[str, Body]) -> dict[str, Written]:
+    def _match(self, kind: str, wanted: Mapping[str, Body]) -> dict[str, SyncedObject]:
         stale = {
             key: body
             for name, body in wanted.items()
@@ -162,7 +162,7 @@ class _Sync:
         try:
             for key, body in bodies.items():
                 id = _write(kind, body | {"enabled": False} if key in disabled else body)
-                self._written[key] = Written(id, body)
+                self._written[key] = SyncedObject(id, body)
                 done.append({"key": key, **self._written[key]._asdict()})
         finally:
             self._changes += len(done)
@@ -196,29 +196,29 @@ class _Sync:
         }
         if faults:
             self._faults |= faults
-            problems.update(Kind.SCHEDULE, self._problems())
+            problems.update(ProblemKind.SCHEDULE, self._problems())
 
     def _problems(self) -> Iterator[Problem]:
         """One for each Destination whose work needs something that has drifted."""
-        for feed in self._feeds:
-            group = feed.spec.transfer_group
+        for dest in self._dests:
+            group = dest.spec.transfer_group
             needed = [
-                *(f"deployment {objects.deployment_name(job, feed.name)}" for job in objects.Job),
+                *(f"deployment {objects.deployment_name(job, dest.name)}" for job in objects.Job),
                 *(f"deployment {name}" for name in (objects.HOUSEKEEPING, f"replicate/{group}")),
-                *(f"automation {objects.trigger_name(job, feed.name)}" for job in objects.TRIGGERS),
+                *(f"automation {objects.trigger_name(job, dest.name)}" for job in objects.TRIGGERS),
                 *(f"queue {name}" for name, body in self._queues.items() if body["work_pool_name"] == group),
-                *(f"limit {name}" for name in objects.limits([feed])),
+                *(f"limit {name}" for name in objects.limits([dest])),
             ]
             if keys := [key for key in needed if key in self._faults]:
                 more = f" (and {counted(len(keys) - 1, 'more object')})" if len(keys) > 1 else ""
-                yield Problem(feed.id, f"in Prefect, the {keys[0]} {self._faults[keys[0]]}{more}", ADVICE)
+                yield Problem(dest.id, f"in Prefect, the {keys[0]} {self._faults[keys[0]]}{more}", ADVICE)
 
 
 def _kind(key: str) -> str:
     return key.partition(" ")[0]
 
 
-def _look_up(key: str, known: Written) -> Drifted | None:
+def _look_up(key: str, known: SyncedObject) -> Drifted | None:
     response = api.call("GET", f"{PATHS[_kind(key)]}/{known.prefect_id}", allow=[404])
     found = response.json() if response.is_success else None
     how = drift(_kind(key), known.body, found)

@@ -50,7 +50,7 @@ class Child:
                 os.kill(self.process.pid, number)
 
 
-class Mover(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
+class MoverWorker(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
     type = "process"
     job_configuration = BaseJobConfiguration
 

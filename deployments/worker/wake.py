@@ -12,7 +12,7 @@ from deployments.client import api
 from deployments.sync.objects import Job, deployment_name, mover_queue
 from deployments.sync.reconcile import deployment_id
 from deployments.worker import doorbell
-from models.catalogue.destinations import Feed, destination_row
+from models.catalogue.destinations import Destination, destination_row
 from models.catalogue.tables import destinations
 from models.cluster.runs import working_runs
 from models.cluster.tables import wake_ups
@@ -58,32 +58,32 @@ def _create(deployment: str, body: dict[str, Any], mover: str | None) -> None:
     doorbell.ring()
 
 
-def wake(job: Job, feed: Feed, movers: Movers) -> None:
+def wake(job: Job, dest: Destination, movers: Movers) -> None:
     """See that a run on one of those Movers will look at the queue, by choice the first. Commit the work before."""
     with reading() as db:
-        if _attended(db, job, feed, movers):
+        if _attended(db, job, dest, movers):
             return
     with writing() as db:
-        destination_row(db, feed.id, lock=True)
-        if _attended(db, job, feed, movers):
+        destination_row(db, dest.id, lock=True)
+        if _attended(db, job, dest, movers):
             return
         upsert(
-            db, wake_ups, [{"destination_id": feed.id, "job": job, "mover": movers[0] or "", "asked_at": time.time()}]
+            db, wake_ups, [{"destination_id": dest.id, "job": job, "mover": movers[0] or "", "asked_at": time.time()}]
         )
     try:
-        start_run(job, feed.name, mover=movers[0])
+        start_run(job, dest.name, mover=movers[0])
     except TradewindError:
         with writing() as db:
-            forget_wake_up(db, job, feed.id, movers[:1])
+            forget_wake_up(db, job, dest.id, movers[:1])
         raise
 
 
-def _attended(db: Connection, job: Job, feed: Feed, movers: Movers) -> bool:
+def _attended(db: Connection, job: Job, dest: Destination, movers: Movers) -> bool:
     # In this order: a starting run registers and forgets its wake-up in one transaction.
-    asked = sa.select(wake_ups).where(_wake_up(job, feed.id, movers), wake_ups.c.asked_at > time.time() - LOST_AFTER)
+    asked = sa.select(wake_ups).where(_wake_up(job, dest.id, movers), wake_ups.c.asked_at > time.time() - LOST_AFTER)
     if db.execute(asked).first():
         return True
-    return any(None in movers or run.mover in movers for run in working_runs(db, feed.id, job))
+    return any(None in movers or run.mover in movers for run in working_runs(db, dest.id, job))
 
 
 def forget_wake_up(db: Connection, job: str, destination_id: int, movers: Movers) -> None:

@@ -30,7 +30,7 @@ _POOLS = {
 
 
 @dataclass(frozen=True, eq=False)
-class FeedHost:
+class Host:
     id: int
     name: str
     spec: HostSpec
@@ -41,30 +41,30 @@ class FeedHost:
 
 
 @dataclass(frozen=True, eq=False)
-class Feed:
+class Destination:
     id: int
     name: str
     revision: int
     spec: DestinationSpec
-    hosts: dict[int, FeedHost]  # by priority, then name; its Source Host too
+    hosts: dict[int, Host]  # by priority, then name; its Source Host too
 
     @cached_property
-    def sources(self) -> dict[int, FeedHost]:
+    def sources(self) -> dict[int, Host]:
         """The Acquisition Hosts in use."""
         return self._enabled(HostType.ACQUISITION) if self.spec.acquisition else {}
 
     @cached_property
-    def source(self) -> FeedHost | None:
+    def source(self) -> Host | None:
         """The Source Host, if it is in use."""
         return next(iter(self._enabled(HostType.SOURCE).values()), None)
 
     @cached_property
-    def origins(self) -> dict[int, FeedHost]:
+    def origins(self) -> dict[int, Host]:
         """Every Host that it retrieves from."""
         return self.sources | self._enabled(HostType.SOURCE)
 
     @cached_property
-    def proxies(self) -> dict[int, FeedHost]:
+    def proxies(self) -> dict[int, Host]:
         return self._enabled(HostType.PROXY)
 
     @cached_property
@@ -77,7 +77,7 @@ class Feed:
         """Whether it has a Dissemination Host at all. Files wait for one that is only disabled."""
         return any(host.pool is Pool.DISSEMINATION for host in self.hosts.values())
 
-    def facts(self, host: FeedHost) -> HostFacts:
+    def facts(self, host: Host) -> HostFacts:
         """What the Directory's tokens are told."""
         spec, address = host.spec, host.spec.address
         return HostFacts(
@@ -98,7 +98,7 @@ class Feed:
             mover_hostname=socket.gethostname(),
         )
 
-    def limits(self, host: FeedHost) -> dict[str, int]:
+    def limits(self, host: Host) -> dict[str, int]:
         if host.pool is None:
             return {}
         return lane_limits(host.pool, self.name, self.spec, host.name, host.spec, settings().max_retrievals)
@@ -120,12 +120,12 @@ class Feed:
         opening = next_opening(self.spec.options.scheduler, now)
         return opening if opening > now else 0.0
 
-    def _enabled(self, kind: HostType) -> dict[int, FeedHost]:
+    def _enabled(self, kind: HostType) -> dict[int, Host]:
         of_kind = (host for host in self.hosts.values() if host.spec.type is kind)
         return {host.id: host for host in of_kind if host.spec.enabled and not host.spec.misread}
 
 
-def load_feeds(db: Connection, ids: Iterable[int] | None = None) -> list[Feed]:
+def load_destinations(db: Connection, ids: Iterable[int] | None = None) -> list[Destination]:
     """Those Destinations, or all, by name."""
     chosen = sa.true() if ids is None else destinations.c.id.in_(list(ids))
     # One statement, so that the revision and the Hosts belong together.
@@ -136,40 +136,40 @@ def load_feeds(db: Connection, ids: Iterable[int] | None = None) -> list[Feed]:
         .where(chosen)
         .order_by(destinations.c.name, associations.c.priority, hosts.c.name)
     )
-    known: dict[int, FeedHost] = {}
-    found: dict[int, tuple[str, int, dict[str, Any], dict[FeedHost, int]]] = {}
+    known: dict[int, Host] = {}
+    found: dict[int, tuple[str, int, dict[str, Any], dict[Host, int]]] = {}
     for row in db.execute(query):
         priorities = found.setdefault(row.id, (row.name, row.revision, row.spec, {}))[-1]
         if row.host_id is not None:
             if row.host_id not in known:
-                known[row.host_id] = FeedHost(row.host_id, row.host_name, HostSpec.model_validate(row.host_spec))
+                known[row.host_id] = Host(row.host_id, row.host_name, HostSpec.model_validate(row.host_spec))
             priorities[known[row.host_id]] = row.priority
-    feeds = []
+    dests = []
     for id, (name, revision, spec, priorities) in found.items():
         listed = {host.name: rank for host, rank in priorities.items() if host.spec.type is not HostType.SOURCE}
         whole = DestinationSpec.model_validate(spec | {"hosts": listed} if listed else spec)
-        feeds.append(Feed(id, name, revision, whole, {host.id: host for host in priorities}))
-    return feeds
+        dests.append(Destination(id, name, revision, whole, {host.id: host for host in priorities}))
+    return dests
 
 
-def find_feed(db: Connection, name: str) -> Feed:
-    return load_feeds(db, [_find(db, destinations, "Destination", name)])[0]
+def find_destination(db: Connection, name: str) -> Destination:
+    return load_destinations(db, [_find(db, destinations, "Destination", name)])[0]
 
 
-def find_host(db: Connection, name: str) -> FeedHost:
+def find_host(db: Connection, name: str) -> Host:
     return load_host(db, _find(db, hosts, "Host", name))
 
 
-def load_host(db: Connection, id: int) -> FeedHost:
+def load_host(db: Connection, id: int) -> Host:
     row = db.execute(sa.select(hosts).where(hosts.c.id == id)).first()
     if row is None:
         raise InputError("the Host has been removed")
-    return FeedHost(id, row.name, HostSpec.model_validate(row.spec))
+    return Host(id, row.name, HostSpec.model_validate(row.spec))
 
 
-def all_hosts(db: Connection) -> list[FeedHost]:
+def all_hosts(db: Connection) -> list[Host]:
     rows = db.execute(sa.select(hosts).order_by(hosts.c.name))
-    return [FeedHost(row.id, row.name, HostSpec.model_validate(row.spec)) for row in rows]
+    return [Host(row.id, row.name, HostSpec.model_validate(row.spec)) for row in rows]
 
 
 def _find(db: Connection, table: sa.Table, kind: str, name: str) -> int:
@@ -191,9 +191,9 @@ def destination_row(db: Connection, id: int, *, lock: bool = False) -> Destinati
     return cast(DestinationRow, row)
 
 
-def current(db: Connection, feed: Feed, row: DestinationRow) -> Feed:
+def current(db: Connection, dest: Destination, row: DestinationRow) -> Destination:
     """`feed`, or its newer revision."""
-    return feed if feed.revision == row.revision else load_feeds(db, [feed.id])[0]
+    return dest if dest.revision == row.revision else load_destinations(db, [dest.id])[0]
 
 
 def update_destination(db: Connection, id: int, **values: Any) -> None:

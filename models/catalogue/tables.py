@@ -75,7 +75,7 @@ class ChangeRow(Table, table=True):
     destination_id: int = refers("destination", index=True)
     at: float
     actor: str
-    kind: str  # see rules.catalogue.log.Kind
+    kind: str  # see rules.catalogue.log.ChangeKind
     host: dict[str, Any] | None = Field(sa_type=sa.JSON)  # who the Host was then, which outlives it
     before: dict[str, Any] = Field(sa_type=sa.JSON)
     after: dict[str, Any] = Field(sa_type=sa.JSON)

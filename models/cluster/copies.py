@@ -1,6 +1,6 @@
 """A file's further copies: on other Movers, on the Backup Host, and staged on a continental Mover.
 
-Every copy has the same key. An errand is a copy still to be made, by a Mover that holds the file.
+Every copy has the same key. A copy job is a copy still to be made, by a Mover that holds the file.
 """
 
 import time
@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed
+from models.catalogue.destinations import Destination
 from models.cluster.fleet import Fleet, fleet
 from models.cluster.tables import Discard, copy_jobs, discards, replicas
 from models.db.ledger import batches, claimed, insert_new, reading, writing
@@ -21,7 +21,7 @@ from models.storage.store import BACKUP, LOST
 from rules.statuses import UNDELIVERED
 
 
-class Errand(NamedTuple):
+class CopyJob(NamedTuple):
     id: int
     file_id: int
     store: str
@@ -29,8 +29,8 @@ class Errand(NamedTuple):
     copy: store.Copy
 
 
-def wants_copies(known: Fleet, feed: Feed) -> bool:
-    return known.group(feed.spec.transfer_group).copies > 1 or feed.spec.backup or bool(feed.proxies)
+def wants_copies(known: Fleet, dest: Destination) -> bool:
+    return known.group(dest.spec.transfer_group).copies > 1 or dest.spec.backup or bool(dest.proxies)
 
 
 def holders(db: Connection, file_ids: Sequence[int]) -> dict[int, list[str]]:
@@ -42,10 +42,10 @@ def holders(db: Connection, file_ids: Sequence[int]) -> dict[int, list[str]]:
     return found
 
 
-def plan(db: Connection, feed: Feed, file_ids: Sequence[int]) -> int:
-    """Add errands for the copies that those files lack, counting only live stores. Returns how many."""
+def plan(db: Connection, dest: Destination, file_ids: Sequence[int]) -> int:
+    """Add copy jobs for the copies that those files lack, counting only live stores. Returns how many."""
     known = fleet(db)
-    if not file_ids or not wants_copies(known, feed):
+    if not file_ids or not wants_copies(known, dest):
         return 0
     promised = defaultdict(set)
     for id, target in db.execute(sa.select(*copy_jobs.c["file_id", "store"]).where(copy_jobs.c.file_id.in_(file_ids))):
@@ -54,47 +54,47 @@ def plan(db: Connection, feed: Feed, file_ids: Sequence[int]) -> int:
         {"file_id": id, "store": target, "host_id": host_id, "not_before": 0.0}
         for id, stores in holders(db, file_ids).items()
         if any(map(known.is_live, stores))
-        for target, host_id in _lacking(known, feed, id, {*stores, *promised[id]})
+        for target, host_id in _lacking(known, dest, id, {*stores, *promised[id]})
     ]
     insert_new(db, copy_jobs, rows)
     return len(rows)
 
 
-def _lacking(known: Fleet, feed: Feed, file_id: int, having: set[str]) -> Iterator[tuple[str, int]]:
-    group, serving = known.group(feed.spec.transfer_group), known.serving(feed.spec.transfer_group)
+def _lacking(known: Fleet, dest: Destination, file_id: int, having: set[str]) -> Iterator[tuple[str, int]]:
+    group, serving = known.group(dest.spec.transfer_group), known.serving(dest.spec.transfer_group)
     internal = {mover.store for mover in serving if not mover.continental and not mover.store_away}
     others = [(each, host_id) for each in sorted(internal - having) if (host_id := known.way_to(each))]
     turn = file_id % len(others) if others else 0  # spreads the copies
     if group.copies > 1:
         yield from (others[turn:] + others[:turn])[: max(group.copies - len(internal & having), 0)]
-    if feed.spec.backup and group.backup_id and f"{BACKUP}{group.backup_id}" not in having:
+    if dest.spec.backup and group.backup_id and f"{BACKUP}{group.backup_id}" not in having:
         yield f"{BACKUP}{group.backup_id}", group.backup_id
     continental = {mover.host_id: mover.store for mover in serving if mover.continental and not mover.store_away}
-    if (proxy := next((id for id in feed.proxies if id in continental), None)) and continental[proxy] not in having:
+    if (proxy := next((id for id in dest.proxies if id in continental), None)) and continental[proxy] not in having:
         yield continental[proxy], proxy
 
 
-def repair(feeds: Sequence[Feed]) -> int:
+def repair(dests: Sequence[Destination]) -> int:
     """Make up for Movers that have gone or come, for every file that still awaits delivery."""
     known = fleet()
     with writing() as db:
         gone = [each for each in db.scalars(sa.select(copy_jobs.c.store).distinct()) if not known.is_live(each)]
         db.execute(copy_jobs.delete().where(copy_jobs.c.store.in_(gone)))
     planned = 0
-    for feed in (feed for feed in feeds if wants_copies(known, feed)):
-        waiting = (transfers.c.destination_id == feed.id) & transfers.c.status.in_(UNDELIVERED) & transfers.c.keeps_file
+    for dest in (dest for dest in dests if wants_copies(known, dest)):
+        waiting = (transfers.c.destination_id == dest.id) & transfers.c.status.in_(UNDELIVERED) & transfers.c.keeps_file
         with reading() as db:
             file_ids = db.scalars(sa.select(transfers.c.file_id).where(waiting)).all()
         for batch in batches(file_ids):
             with writing() as db:
-                planned += plan(db, feed, batch)
+                planned += plan(db, dest, batch)
     return planned
 
 
-def enough_copies(db: Connection, feed: Feed, file_ids: Sequence[int]) -> set[int]:
+def enough_copies(db: Connection, dest: Destination, file_ids: Sequence[int]) -> set[int]:
     """Those of the files that have as many live copies as the Destination's group asks for."""
     known = fleet(db)
-    wanted = known.group(feed.spec.transfer_group).copies
+    wanted = known.group(dest.spec.transfer_group).copies
     if wanted <= 1:
         return set(file_ids)
     return {id for id, stores in holders(db, file_ids).items() if sum(map(known.is_live, stores)) >= wanted}
@@ -106,15 +106,15 @@ def _doable(store_id: str) -> sa.Select[int]:
     return sa.select(copy_jobs.c.id).join(files).where(free, (files.c.store == store_id) | here)
 
 
-def has_errands(db: Connection, store_id: str) -> bool:
+def has_jobs(db: Connection, store_id: str) -> bool:
     return db.scalar(_doable(store_id).limit(1)) is not None
 
 
-def hosts_with_errands(db: Connection, store_id: str) -> list[int]:
+def hosts_with_jobs(db: Connection, store_id: str) -> list[int]:
     return list(db.scalars(_doable(store_id).with_only_columns(copy_jobs.c.host_id).distinct()))
 
 
-def claim(db: Connection, store_id: str, host_id: int, run_id: str, most: int) -> list[Errand]:
+def claim(db: Connection, store_id: str, host_id: int, run_id: str, most: int) -> list[CopyJob]:
     head = _doable(store_id).where(copy_jobs.c.host_id == host_id).order_by(copy_jobs.c.id).limit(most)
     mine = claimed(head, copy_jobs)
     ids = db.scalars(copy_jobs.update().where(mine).values(run_id=run_id).returning(copy_jobs.c.id)).all()
@@ -122,12 +122,12 @@ def claim(db: Connection, store_id: str, host_id: int, run_id: str, most: int) -
         *copy_jobs.c["id", "file_id", "store", "host_id"], *files.c["copy_key", "size", "checksum", "seal"]
     ).join(files)
     return [
-        Errand(row.id, row.file_id, row.store, row.host_id, store.Copy(*row[4:]))
+        CopyJob(row.id, row.file_id, row.store, row.host_id, store.Copy(*row[4:]))
         for row in db.execute(query.where(copy_jobs.c.id.in_(ids)))
     ]
 
 
-def done(db: Connection, made: Sequence[Errand]) -> None:
+def done(db: Connection, made: Sequence[CopyJob]) -> None:
     """Record new copies. One of a file that was purged meanwhile is discarded."""
     these = sa.select(files.c.id).where(files.c.id.in_([each.file_id for each in made]), files.c.copy_key.is_not(None))
     kept = set(db.scalars(these.order_by(files.c.id).with_for_update(key_share=True)))
@@ -142,7 +142,7 @@ def put_off(db: Connection, ids: Sequence[int], seconds: float, error: str | Non
 
 
 def put_off_host(db: Connection, host_id: int, mine: Sequence[int], seconds: float, error: str) -> None:
-    """The Host is down, so its other errands wait too."""
+    """The Host is down, so its other copy jobs wait too."""
     free = db.scalars(
         sa.select(copy_jobs.c.id).where(copy_jobs.c.host_id == host_id, copy_jobs.c.run_id.is_(None))
     ).all()
@@ -151,7 +151,7 @@ def put_off_host(db: Connection, host_id: int, mine: Sequence[int], seconds: flo
 
 
 def awaited(db: Connection) -> dict[str, tuple[int, str | None]]:
-    """For each store, how many errands lead to it, and an error that one of them met."""
+    """For each store, how many copy jobs lead to it, and an error that one of them met."""
     query = sa.select(copy_jobs.c.store, sa.func.count(), sa.func.max(copy_jobs.c.error)).group_by(copy_jobs.c.store)
     return {store_id: (count, error) for store_id, count, error in db.execute(query)}
 

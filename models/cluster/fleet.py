@@ -95,7 +95,7 @@ def fleet(db: Connection | None = None) -> Fleet:
     return known[0]
 
 
-def look_again() -> None:
+def forget_fleet() -> None:
     _latest.clear()
 
 
@@ -136,10 +136,10 @@ def save_groups(db: Connection, catalogue: Catalogue, host_ids: dict[str, int]) 
         rows.append({"name": name, "spec": group.written(), "layout": layout})
     db.execute(groups.delete().where(groups.c.name.not_in(catalogue.groups)))
     upsert(db, groups, rows)
-    look_again()
+    forget_fleet()
 
 
-def report_for_duty(*, leaving: bool = False) -> None:
+def beat(*, leaving: bool = False) -> None:
     """This Mover's heartbeat."""
     config = settings()
     row = {"name": config.mover_name, "group": config.group, "store": store.establish()}
@@ -149,4 +149,4 @@ def report_for_duty(*, leaving: bool = False) -> None:
 
 def retire(db: Connection, name: str) -> None:
     db.execute(movers.delete().where(movers.c.name == name))
-    look_again()
+    forget_fleet()

@@ -13,8 +13,10 @@ from models.settings import settings
 from rules.catalogue.fields import DEFAULT_GROUP
 
 
-class Monitor(SQLModel, table=True):
+class MonitorRow(SQLModel, table=True):
     """Its one row names the active monitor. Each machine runs one, and the others stand by."""
+
+    __tablename__ = "monitor"
 
     id: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
     name: str  # that of the Mover beside it

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from models.db.columns import RawText
 from models.db.ledger import engine
-from rules.wildcards import Pattern
+from rules.wildcards import Wildcard
 
 Value = sa.ColumnElement[Any]
 
@@ -30,7 +30,7 @@ def by_code_point(text: Value) -> Value:
     return text if _on_sqlite() else sa.type_coerce(text, sa.Text).collate("C")
 
 
-def matching(text: Value, pattern: Pattern) -> sa.ColumnElement[bool]:
+def matching(text: Value, pattern: Wildcard) -> sa.ColumnElement[bool]:
     def test(operator: str, spelling: str) -> sa.ColumnElement[bool]:
         return text.bool_op(operator)(sa.literal(spelling, RawText))
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, destination_row
+from models.catalogue.destinations import Destination, destination_row
 from models.db.ledger import reading, upsert, writing
 from models.events.outgoing import give
 from models.events.tables import Alarm, alarms
@@ -21,19 +21,19 @@ from rules.statuses import Status
 from rules.units import format_duration, format_time
 
 
-def check_expectations(feeds: Sequence[Feed]) -> None:
+def check_expectations(dests: Sequence[Destination]) -> None:
     with reading() as db:
         known = {(row.destination_id, row.expectation): cast(Alarm, row) for row in db.execute(sa.select(alarms))}
-    for feed in feeds:
-        for expectation in feed.spec.expect if feed.spec.enabled else ():
-            _check(feed, expectation, known.pop((feed.id, str(expectation)), None))
+    for dest in dests:
+        for expectation in dest.spec.expect if dest.spec.enabled else ():
+            _check(dest, expectation, known.pop((dest.id, str(expectation)), None))
     for destination_id, name in known:
         with writing() as db:
             db.execute(alarms.delete().where(alarms.c.destination_id == destination_id, alarms.c.expectation == name))
 
 
-def missed(db: Connection, feed: Feed) -> list[str]:
-    return missed_by_destination(db, [feed.id]).get(feed.id, [])
+def missed(db: Connection, dest: Destination) -> list[str]:
+    return missed_by_destination(db, [dest.id]).get(dest.id, [])
 
 
 def missed_by_destination(db: Connection, ids: Sequence[int]) -> dict[int, list[str]]:
@@ -46,15 +46,15 @@ def missed_by_destination(db: Connection, ids: Sequence[int]) -> dict[int, list[
     return found
 
 
-def _check(feed: Feed, expectation: Expectation, alarm: Alarm | None) -> None:
+def _check(dest: Destination, expectation: Expectation, alarm: Alarm | None) -> None:
     now = time.time()
-    key: dict[str, Any] = {"destination_id": feed.id, "expectation": str(expectation)}
+    key: dict[str, Any] = {"destination_id": dest.id, "expectation": str(expectation)}
     if alarm is None:  # nothing is held against a feed from before the expectation was there
         with writing() as db:
             upsert(db, alarms, [key | {"judged_at": now}])
         return
     with reading() as db:
-        judged_at, met, how = _judge(db, feed, expectation, alarm, now)
+        judged_at, met, how = _judge(db, dest, expectation, alarm, now)
     was_met = alarm.missed_since is None
     if met == was_met and judged_at == alarm.judged_at:
         return
@@ -66,17 +66,19 @@ def _check(feed: Feed, expectation: Expectation, alarm: Alarm | None) -> None:
             give(
                 db,
                 Event.MET_AGAIN if met else Event.MISSED,
-                feed.name,
-                f"{feed.name} {how}",
+                dest.name,
+                f"{dest.name} {how}",
                 expectation=str(expectation),
             )
 
 
-def _judge(db: Connection, feed: Feed, expectation: Expectation, alarm: Alarm, now: float) -> tuple[float, bool, str]:
+def _judge(
+    db: Connection, dest: Destination, expectation: Expectation, alarm: Alarm, now: float
+) -> tuple[float, bool, str]:
     """The latest deadline that has been judged, whether the expectation is met, and the words for it."""
-    verb = "delivered" if feed.disseminates else "retrieved"
+    verb = "delivered" if dest.disseminates else "retrieved"
     if expectation.silence:
-        last = destination_row(db, feed.id).last_transfer_at or 0
+        last = destination_row(db, dest.id).last_transfer_at or 0
         met = now - max(last, alarm.judged_at) < expectation.silence
         how = f"has {verb} a file again" if met else f"has {verb} nothing for {format_duration(expectation.silence)}"
         return alarm.judged_at, met, how
@@ -84,15 +86,15 @@ def _judge(db: Connection, feed: Feed, expectation: Expectation, alarm: Alarm, n
     is_new = deadline > alarm.judged_at
     if not is_new and alarm.missed_since is None:
         return alarm.judged_at, True, ""
-    count = _count(db, feed, expectation.pattern, start, deadline if is_new else now)
+    count = _count(db, dest, expectation.pattern, start, deadline if is_new else now)
     due = f"{expectation.count} files like {expectation.pattern} that were due by {format_time(deadline)}"
     return deadline, count >= (expectation.count or 0), f"has {verb} {count} of the {due}"
 
 
-def _count(db: Connection, feed: Feed, pattern: str, start: float, end: float) -> int:
+def _count(db: Connection, dest: Destination, pattern: str, start: float, end: float) -> int:
     """A target counts once, however many versions it had. A pattern with no `/` is matched on the name alone."""
-    query = sa.select(transfers.c.target).where(transfers.c.destination_id == feed.id)
-    if feed.disseminates:
+    query = sa.select(transfers.c.target).where(transfers.c.destination_id == dest.id)
+    if dest.disseminates:
         query = query.where(transfers.c.status == Status.DONE, transfers.c.finished_at.between(start, end))
     else:
         query = query.join(files).where(transfers.c.status == Status.HOLD, files.c.arrived_at.between(start, end))

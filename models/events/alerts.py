@@ -33,7 +33,7 @@ class Alert(Table, table=True):
 alerts = Table.metadata.tables["alert"]
 
 
-class Backlog(NamedTuple):
+class AlertBacklog(NamedTuple):
     destination_id: int
     rejected: bool
     size: int
@@ -52,10 +52,10 @@ def add(db: Connection, destination: str, event: dict[str, Any]) -> None:
     db.execute(alerts.delete().where(alerts.c.id.in_(surplus)))
 
 
-def backlogs(db: Connection) -> list[Backlog]:
+def backlogs(db: Connection) -> list[AlertBacklog]:
     keys = alerts.c["destination_id", "rejected"]
     query = sa.select(*keys, sa.func.count(), sa.func.max(alerts.c.error)).group_by(*keys)
-    return list(map(Backlog._make, db.execute(query)))
+    return list(map(AlertBacklog._make, db.execute(query)))
 
 
 def next_due(destination_ids: Collection[int]) -> Alert | None:

@@ -21,7 +21,7 @@ from models.events.tables import problems
 from rules.events import Event
 
 
-class Kind(StrEnum):
+class ProblemKind(StrEnum):
     LISTING = "listing"  # a listing, or some of its files, can't be used
     SETTLING = "settling"  # files never come to rest
     HELD_BACK = "held-back"  # a server offers an older version than the one that was taken
@@ -35,7 +35,7 @@ class Kind(StrEnum):
 
 
 # The subject of these is an Acquisition Host, and they end when that is no longer listed.
-OF_DISCOVERY = (Kind.LISTING, Kind.SETTLING, Kind.HELD_BACK)
+OF_DISCOVERY = (ProblemKind.LISTING, ProblemKind.SETTLING, ProblemKind.HELD_BACK)
 
 
 class Problem(NamedTuple):
@@ -46,7 +46,7 @@ class Problem(NamedTuple):
 
 
 def update(
-    kind: Kind, found: Iterable[Problem], *, destination_id: int | None = None, subject: str | None = None
+    kind: ProblemKind, found: Iterable[Problem], *, destination_id: int | None = None, subject: str | None = None
 ) -> None:
     """These are now all the problems of a kind: for that Destination and that subject, where they are given.
 
@@ -76,7 +76,7 @@ def _load(db: Connection, where: sa.ColumnElement[bool]) -> dict[tuple[int, str]
     return {(row.destination_id, row.subject): Problem(*row) for row in rows}
 
 
-def _change(db: Connection, kind: Kind, destination: str, before: Problem | None, after: Problem | None) -> None:
+def _change(db: Connection, kind: ProblemKind, destination: str, before: Problem | None, after: Problem | None) -> None:
     if before is None:
         assert after
         db.execute(problems.insert(), after._asdict() | {"kind": kind, "since": time.time()})

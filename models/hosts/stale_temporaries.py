@@ -15,7 +15,7 @@ def on_host(db: Connection, host_id: int) -> dict[int, str]:
     return {id: path for id, path in db.execute(_ON_HOST, {"host": host_id})}
 
 
-def littered_hosts(db: Connection, before: float) -> list[int]:
+def hosts_with_any(db: Connection, before: float) -> list[int]:
     return list(
         db.scalars(sa.select(stale_temporaries.c.host_id).where(stale_temporaries.c.left_at < before).distinct())
     )

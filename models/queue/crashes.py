@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import load_feeds
+from models.catalogue.destinations import load_destinations
 from models.events.outgoing import give
 from models.queue import failures
 from models.queue.moves import Where, move, requeue
@@ -46,16 +46,16 @@ def put_off_culprits(db: Connection, run_id: str) -> None:
     """A run has crashed. The Destination's row must be locked."""
     culprits = sa.select(transfers).where(transfers.c.run_id == run_id, ONE_MORE >= PUT_OFF_AT)
     for row in db.execute(culprits).all():
-        [feed], this = load_feeds(db, [row.destination_id]), transfers.c.id == row.id
+        [dest], this = load_destinations(db, [row.destination_id]), transfers.c.id == row.id
         job = "retrieve" if row.status == Status.FETC else "deliver"
         error = f"the process died each of the {row.crashes + 1} times that it tried to {job} this file"
-        if row.status == Status.FETC or 0 < feed.spec.max_requeue <= row.put_offs + 1:
+        if row.status == Status.FETC or 0 < dest.spec.max_requeue <= row.put_offs + 1:
             move(db, this, Status.FAIL, error, error=error, crashes=ONE_MORE)
             note_failed(db, [row.id])  # each discovery tries a retrieval again
-            failures.note(db, feed.id, [row.id] if row.crashes + 1 == PUT_OFF_AT or job == "deliver" else [])
+            failures.note(db, dest.id, [row.id] if row.crashes + 1 == PUT_OFF_AT or job == "deliver" else [])
             continue
-        note = f"{error}; put off for {format_duration(feed.spec.start_frequency)}"
-        later = {"waits_until": time.time() + feed.spec.start_frequency, "put_offs": row.put_offs + 1}
+        note = f"{error}; put off for {format_duration(dest.spec.start_frequency)}"
+        later = {"waits_until": time.time() + dest.spec.start_frequency, "put_offs": row.put_offs + 1}
         requeue(db, this, Status.RETR, note, error=error, crashes=ONE_MORE, **later)
         if row.crashes + 1 == PUT_OFF_AT:
-            give(db, Event.CRASHING, feed.name, f"{row.target}: {note}", count=1, targets=[row.target])
+            give(db, Event.CRASHING, dest.name, f"{row.target}: {note}", count=1, targets=[row.target])

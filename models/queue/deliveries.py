@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, FeedHost
+from models.catalogue.destinations import Destination, Host
 from models.db.ledger import claimed
 from models.queue import crashes
 from models.queue.marks import UNRETRIEVED
@@ -122,12 +122,12 @@ def _claim(order: str, reach: Reach | None, *, by_id: bool) -> Move:
 
 
 def claim(
-    db: Connection, feed: Feed, host: FeedHost, via: int, reach: Reach | None, run_id: str, most: int
+    db: Connection, dest: Destination, host: Host, via: int, reach: Reach | None, run_id: str, most: int
 ) -> list[Claim]:
     """Take up to `most` files from the head of the queue, in order."""
-    order, mover = feed.spec.options.scheduler.order, settings().mover_name
+    order, mover = dest.spec.options.scheduler.order, settings().mover_name
     note = f"sending to {host.name}" + (f" from {mover}" if reach else "")
-    queue = {"destination": feed.id, "through": via}
+    queue = {"destination": dest.id, "through": via}
     if (ids := crashes.claimable(db, run_id, _due(reach), queue)) == []:
         return []
     attempt = {"owner": run_id, "host": host.id, "by": mover} | ({"ids": ids} if ids else {})

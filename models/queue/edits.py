@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed
+from models.catalogue.destinations import Destination
 from models.db.portable import Value, among, later
 from models.events.outgoing import NAMED_FILES
 from models.queue.moves import Where, move_all, note_all
@@ -68,20 +68,20 @@ class Edit(ABC):
     def __init__(self, actor: str) -> None:
         self.actor = actor
 
-    def survey(self, db: Connection, matching: Where) -> None:  # noqa: B027
+    def list_and_judge(self, db: Connection, matching: Where) -> None:  # noqa: B027
         """See all that matches, before the first batch."""
 
     def lock(self, db: Connection, ids: Sequence[int]) -> None:  # noqa: B027
         """Lock whatever else the verdicts depend on."""
 
     @abstractmethod
-    def verdict(self, feed: Feed) -> Value:
+    def verdict(self, dest: Destination) -> Value:
         """For each transfer: a `Skip`, or how it is to be changed."""
 
-    def judge(self, db: Connection, feed: Feed, ids: Sequence[int], where: Where) -> dict[str, list[int]]:
+    def judge(self, db: Connection, dest: Destination, ids: Sequence[int], where: Where) -> dict[str, list[int]]:
         """Changes nothing, so it is the dry run too."""
         # The search is tested beside the ids, not with them, so that it can't steer the database to another index.
-        query = sa.select(transfers.c.id, sa.case((where, self.verdict(feed)), else_=Skip.CHANGED)).where(these(ids))
+        query = sa.select(transfers.c.id, sa.case((where, self.verdict(dest)), else_=Skip.CHANGED)).where(these(ids))
         verdicts = defaultdict(list)
         for id, verdict in db.execute(query.order_by(transfers.c.id)).all():
             verdicts[verdict].append(id)
@@ -92,7 +92,7 @@ class Edit(ABC):
         return []
 
     @abstractmethod
-    def apply(self, db: Connection, feed: Feed, verdicts: Verdicts) -> None:
+    def apply(self, db: Connection, dest: Destination, verdicts: Verdicts) -> None:
         """Change the transfers. There is at least one, and none that was skipped."""
 
     def _amend(self, db: Connection, verdicts: Verdicts, note: str, **values: Any) -> None:
@@ -101,14 +101,14 @@ class Edit(ABC):
 
 
 class Cancel(Edit):
-    def verdict(self, feed: Feed) -> Value:
+    def verdict(self, dest: Destination) -> Value:
         skips = {Status.DONE: Skip.DELIVERED, Status.STOP: Skip.STOPPED} | dict.fromkeys(RUNNING, Skip.RUNNING)
         return sa.case(skips, value=STATUS, else_=CHANGE)
 
     def ending(self, db: Connection, verdicts: Verdicts) -> Sequence[int]:
         return verdicts[CHANGE]
 
-    def apply(self, db: Connection, feed: Feed, verdicts: Verdicts) -> None:
+    def apply(self, db: Connection, dest: Destination, verdicts: Verdicts) -> None:
         reason = f"cancelled by {self.actor}"
         stop_rediscovery(db, move_all(db, these(verdicts[CHANGE]), Status.STOP, reason, error=reason))
 
@@ -118,10 +118,10 @@ class Prioritize(Edit):
         super().__init__(actor)
         self._priority = priority
 
-    def verdict(self, feed: Feed) -> Value:
+    def verdict(self, dest: Destination) -> Value:
         return _unless_over((transfers.c.priority == self._priority, Skip.SAME_PRIORITY))
 
-    def apply(self, db: Connection, feed: Feed, verdicts: Verdicts) -> None:
+    def apply(self, db: Connection, dest: Destination, verdicts: Verdicts) -> None:
         self._amend(db, verdicts, f"given priority {self._priority}", priority=self._priority)
 
 
@@ -132,10 +132,10 @@ class Reschedule(Edit):
         super().__init__(actor)
         self.at = at
 
-    def verdict(self, feed: Feed) -> Value:
+    def verdict(self, dest: Destination) -> Value:
         return _unless_over((STATUS.in_(RUNNING), Skip.RUNNING))
 
-    def apply(self, db: Connection, feed: Feed, verdicts: Verdicts) -> None:
+    def apply(self, db: Connection, dest: Destination, verdicts: Verdicts) -> None:
         at, now = self.at, time.time()
         expires = LIFETIME + max(at, now)
         resting = transfers.c.purge_at.is_not(None)
@@ -158,7 +158,7 @@ class Extend(Edit):
         super().__init__(actor)
         self._seconds = seconds
 
-    def verdict(self, feed: Feed) -> Value:
+    def verdict(self, dest: Destination) -> Value:
         return sa.case(
             (STATUS.in_([Status.FETC]), Skip.RUNNING),
             (STATUS.in_(FINISHED) & ~transfers.c.keeps_file, Skip.PURGED),
@@ -166,7 +166,7 @@ class Extend(Edit):
             else_=CHANGE,
         )
 
-    def apply(self, db: Connection, feed: Feed, verdicts: Verdicts) -> None:
+    def apply(self, db: Connection, dest: Destination, verdicts: Verdicts) -> None:
         now = time.time()
 
         def prolonged(end: Value) -> Value:

@@ -10,7 +10,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, current
+from models.catalogue.destinations import Destination, current
 from models.catalogue.network import Network
 from models.catalogue.tables import DestinationRow, destinations
 from models.cluster import copies
@@ -104,7 +104,7 @@ class _Entry:
     """A transfer to write."""
 
     arrival: int
-    feed: Feed
+    dest: Destination
     columns: Columns
     note: str
     retrieval: Transfer | None
@@ -119,12 +119,12 @@ def secure(run_id: str, arrivals: Sequence[Arrival]) -> None:
     store.sync(run_id, [each.file["copy_key"] for each in arrivals if each.file["store"] is None])
 
 
-def terms_columns(feed: Feed, terms: Terms, seen_at: float) -> Columns:
+def terms_columns(dest: Destination, terms: Terms, seen_at: float) -> Columns:
     return {
         "target": terms.target,
         "directory": directory_of(terms.target),
         "product": product_of(terms.metadata),
-        "mark": feed.spec.options.scheduler.is_mark(terms.target),
+        "mark": dest.spec.options.scheduler.is_mark(terms.target),
         "seen_at": seen_at,
         "first_seen_at": seen_at,
         "priority": terms.priority,
@@ -141,26 +141,26 @@ def _expiry(terms: Terms) -> float | None:
     return None if terms.lifetime is None else max(terms.scheduled, time.time()) + terms.lifetime
 
 
-def count_pending(db: Connection, feed: Feed, statuses: Sequence[Status] = QUEUED) -> int:
+def count_pending(db: Connection, dest: Destination, statuses: Sequence[Status] = QUEUED) -> int:
     """Counts no further than `max_pending`, and not at all if that is off."""
-    if feed.spec.max_pending <= 0:
+    if dest.spec.max_pending <= 0:
         return 0
-    pending = sa.select(transfers.c.id).where(transfers.c.destination_id == feed.id, transfers.c.status.in_(statuses))
-    return cast(int, db.scalar(sa.select(sa.func.count()).select_from(pending.limit(feed.spec.max_pending).subquery())))
+    pending = sa.select(transfers.c.id).where(transfers.c.destination_id == dest.id, transfers.c.status.in_(statuses))
+    return cast(int, db.scalar(sa.select(sa.func.count()).select_from(pending.limit(dest.spec.max_pending).subquery())))
 
 
-def over_limit(feed: Feed, size: int | None, pending: int) -> str | None:
+def over_limit(dest: Destination, size: int | None, pending: int) -> str | None:
     """Why a Destination takes no such file now, if it doesn't."""
-    if 0 < feed.spec.max_file_size < (size or 0):
-        return f"it is larger than the max_file_size of {feed.name}, {format_size(feed.spec.max_file_size)}"
-    if 0 < feed.spec.max_pending <= pending:
-        return f"{feed.name} has reached its max_pending of {feed.spec.max_pending:,}"
+    if 0 < dest.spec.max_file_size < (size or 0):
+        return f"it is larger than the max_file_size of {dest.name}, {format_size(dest.spec.max_file_size)}"
+    if 0 < dest.spec.max_pending <= pending:
+        return f"{dest.name} has reached its max_pending of {dest.spec.max_pending:,}"
     return None
 
 
 def lock_network(db: Connection, network: Network) -> dict[int, DestinationRow]:
     """Always in the order of their ids, so that two intakes can't deadlock."""
-    rows = db.execute(_LOCK, {"ids": [feed.id for feed in network.feeds.values()]})
+    rows = db.execute(_LOCK, {"ids": [dest.id for dest in network.dests.values()]})
     return {row.id: cast(DestinationRow, row) for row in rows}
 
 
@@ -176,10 +176,10 @@ class _Intake:
         self._db, self._arrivals, self._note, self._origin = db, arrivals, note, network.origin.name
         self._now = time.time()
         rows = lock_network(db, network)
-        feeds = [feed for feed in network.feeds.values() if feed.id in rows]
-        self._feeds = {feed.name: current(db, feed, rows[feed.id]) for feed in feeds}
-        self._stored = {feed.id: rows[feed.id].stored for feed in feeds}
-        self._pending = {feed.id: count_pending(db, feed) for feed in self._feeds.values()}
+        dests = [dest for dest in network.dests.values() if dest.id in rows]
+        self._dests = {dest.name: current(db, dest, rows[dest.id]) for dest in dests}
+        self._stored = {dest.id: rows[dest.id].stored for dest in dests}
+        self._pending = {dest.id: count_pending(db, dest) for dest in self._dests.values()}
         self._latest = self._load_latest()
         self._receipts = [Receipt(arrival.terms.target) for arrival in arrivals]
         self._entries: list[_Entry] = []
@@ -206,29 +206,29 @@ class _Intake:
     def run(self) -> list[Receipt]:
         for index, (arrival, receipt) in enumerate(zip(self._arrivals, self._receipts, strict=True)):
             receipt.unrouted = self._is_unrouted(arrival.routing)
-            self._place(index, self._feeds[self._origin], arrival.terms)
+            self._place(index, self._dests[self._origin], arrival.terms)
             if receipt.outcome is Outcome.REFUSED:
                 continue
             for route in arrival.routing.routes:
-                if feed := self._feeds.get(route.destination):
-                    self._place(index, feed, route.terms, route.sender)
+                if dest := self._dests.get(route.destination):
+                    self._place(index, dest, route.terms, route.sender)
             for name, problem in arrival.routing.problems.items():
-                if feed := self._feeds.get(name):
-                    self._turn_away(index, feed, arrival.terms, problem)
+                if dest := self._dests.get(name):
+                    self._turn_away(index, dest, arrival.terms, problem)
         self._write()
         return self._receipts
 
     def _is_unrouted(self, routing: Routing) -> bool:
         """A Destination with neither Hosts nor aliases is where files are meant to rest."""
-        reached = (self._feeds.get(name) for name in (self._origin, *(route.destination for route in routing.routes)))
-        return not routing.problems and all(feed.spec.aliases and not feed.disseminates for feed in reached if feed)
+        reached = (self._dests.get(name) for name in (self._origin, *(route.destination for route in routing.routes)))
+        return not routing.problems and all(dest.spec.aliases and not dest.disseminates for dest in reached if dest)
 
-    def _place(self, index: int, feed: Feed, terms: Terms, sender: str | None = None) -> None:
+    def _place(self, index: int, dest: Destination, terms: Terms, sender: str | None = None) -> None:
         arrival, receipt = self._arrivals[index], self._receipts[index]
         file, retrieval = arrival.file, None if sender else arrival.retrieval
-        columns: Columns = self._columns(index, feed, terms) | {"keeps_file": file["copy_key"] is not None}
+        columns: Columns = self._columns(index, dest, terms) | {"keeps_file": file["copy_key"] is not None}
         new = Version(columns["product"], arrival.seen_at, file["checksum"])
-        latest = self._latest.get((feed.id, terms.target, new.product))
+        latest = self._latest.get((dest.id, terms.target, new.product))
         goes_anyway = arrival.force or (columns["mark"] and not arrival.reread)
         compared = new._replace(checksum=None) if goes_anyway else new
         standing = rank(compared, latest.version, self._now) if latest else Rank.NEWER
@@ -242,20 +242,20 @@ class _Intake:
                     self._db.execute(_ROUTED_NOW, {"one": latest.id})
             return
         # A retrieval has had its place in the queue and the store, but its size may only now be known.
-        if reason := over_limit(feed, file["size"], pending=0) if retrieval else self._refusal(feed, file):
+        if reason := over_limit(dest, file["size"], pending=0) if retrieval else self._refusal(dest, file):
             if sender:
-                self._turn_away(index, feed, terms, f"not taken from {sender}: {reason}")
+                self._turn_away(index, dest, terms, f"not taken from {sender}: {reason}")
                 return
             receipt.outcome, receipt.reason = Outcome.REFUSED, reason
             if retrieval:
-                self._turn_away(index, feed, terms, reason, retrieval)
+                self._turn_away(index, dest, terms, reason, retrieval)
             return
         if receipt.unrouted and not sender:
             columns["error"] = UNROUTED
-        entry = _Entry(index, feed, columns, f"aliased from {sender}" if sender else self._note, retrieval)
+        entry = _Entry(index, dest, columns, f"aliased from {sender}" if sender else self._note, retrieval)
         self._entries.append(entry)
-        self._stored[feed.id] += file["size"] if columns["keeps_file"] else 0
-        self._pending[feed.id] += 1
+        self._stored[dest.id] += file["size"] if columns["keeps_file"] else 0
+        self._pending[dest.id] += 1
         if latest and standing is Rank.OLDER:  # the newer one arrived faster
             self._end(entry, Status.STOP, SUPERSEDED)
             self._move_on(latest, first_seen_at=min(latest.first_seen_at, columns["first_seen_at"]))
@@ -271,33 +271,33 @@ class _Intake:
         elif latest.id:
             self._moved_on[latest.id] = latest
 
-    def _refusal(self, feed: Feed, file: Columns) -> str | None:
-        if file["copy_key"] and 0 < feed.spec.max_stored < self._stored[feed.id] + (file["size"] or 0):
-            return f"{feed.name} has reached its max_stored of {format_size(feed.spec.max_stored)}"
-        return over_limit(feed, file["size"], self._pending[feed.id])
+    def _refusal(self, dest: Destination, file: Columns) -> str | None:
+        if file["copy_key"] and 0 < dest.spec.max_stored < self._stored[dest.id] + (file["size"] or 0):
+            return f"{dest.name} has reached its max_stored of {format_size(dest.spec.max_stored)}"
+        return over_limit(dest, file["size"], self._pending[dest.id])
 
-    def _columns(self, index: int, feed: Feed, terms: Terms) -> Columns:
+    def _columns(self, index: int, dest: Destination, terms: Terms) -> Columns:
         arrival = self._arrivals[index]
-        columns = terms_columns(feed, terms, arrival.seen_at)
+        columns = terms_columns(dest, terms, arrival.seen_at)
         columns |= {"latest": True, "forced": arrival.forced, "via": SELECTED, "error": None, "finished_at": None}
         if arrival.retrieval:
             columns["first_seen_at"] = arrival.retrieval.first_seen_at
-        queued = feed.disseminates and not terms.standby
+        queued = dest.disseminates and not terms.standby
         return columns | {
             "status": Status.WAIT if queued else Status.HOLD,
             "waits_until": terms.scheduled if queued and terms.scheduled > self._now else None,
-            "purge_at": None if feed.disseminates else columns["expires_at"] or self._now + KEPT_FOR,
+            "purge_at": None if dest.disseminates else columns["expires_at"] or self._now + KEPT_FOR,
         }
 
     def _take_over(self, latest: _Latest | None, new: _Latest, entry: _Entry) -> None:
         """Make a newer version the one that counts, unless `scheduler.requeueon` prefers the earlier."""
-        feed, target = entry.feed, entry.columns["target"]
+        dest, target = entry.dest, entry.columns["target"]
         if entry.columns["status"] == Status.HOLD:
-            entry.note += ", on standby" if feed.disseminates else f"; {entry.columns['error'] or NO_HOST}"
+            entry.note += ", on standby" if dest.disseminates else f"; {entry.columns['error'] or NO_HOST}"
         if latest and latest.status not in (Status.STOP, Status.FAIL):
             try:
                 sent = latest.status in (Status.EXEC, Status.DONE)
-                if is_duplicate(feed.spec.options.scheduler, feed.name, target, latest.stamp, new.stamp, sent=sent):
+                if is_duplicate(dest.spec.options.scheduler, dest.name, target, latest.stamp, new.stamp, sent=sent):
                     held = {"status": Status.HOLD, "latest": False, "standby": True, "waits_until": None}
                     entry.columns |= held | {"purge_at": self._now + KEPT_FOR}
                     entry.note += "; scheduler.requeueon prefers the earlier version"
@@ -310,14 +310,16 @@ class _Intake:
             self._end(latest.entry, Status.STOP, SUPERSEDED)
         elif latest and latest.id:
             self._overtaken.append(latest.id)
-        self._latest[feed.id, target, new.version.product] = new
+        self._latest[dest.id, target, new.version.product] = new
 
-    def _turn_away(self, index: int, feed: Feed, terms: Terms, reason: str, retrieval: Transfer | None = None) -> None:
+    def _turn_away(
+        self, index: int, dest: Destination, terms: Terms, reason: str, retrieval: Transfer | None = None
+    ) -> None:
         """A file that a Destination can't have becomes a failed transfer, so that the gap shows there."""
-        entry = _Entry(index, feed, self._columns(index, feed, terms) | {"keeps_file": False}, reason, retrieval)
+        entry = _Entry(index, dest, self._columns(index, dest, terms) | {"keeps_file": False}, reason, retrieval)
         self._end(entry, Status.FAIL, reason)
         self._entries.append(entry)
-        self._receipts[index].unreached[feed.name] = reason
+        self._receipts[index].unreached[dest.name] = reason
 
     def _end(self, entry: _Entry, status: Status, reason: str) -> None:
         ended = {"status": status, "error": reason, "latest": False, "waits_until": None, "finished_at": self._now}
@@ -336,25 +338,25 @@ class _Intake:
         file_ids = self._write_files()
         new = [entry for entry in self._entries if not entry.retrieval]
         common = {"queued_at": self._now}
-        rows = [e.columns | common | {"destination_id": e.feed.id, "file_id": file_ids[e.arrival]} for e in new]
+        rows = [e.columns | common | {"destination_id": e.dest.id, "file_id": file_ids[e.arrival]} for e in new]
         ids = insert_all(db, transfers, rows)
         if new:
             notes = [{"status": e.columns["status"], "note": e.note, "at": self._now} for e in new]
             db.execute(history.insert(), [note | {"transfer_id": id} for note, id in zip(notes, ids, strict=True)])
         for entry, id in zip(new, ids, strict=True):
-            if entry.feed.name == self._origin:
+            if entry.dest.name == self._origin:
                 receipt = self._receipts[entry.arrival]
                 receipt.id, receipt.scheduled_at = id, entry.columns["scheduled_at"]
         self._move_retrievals()
         self._count_stored()
-        for feed in self._feeds.values():
-            if copies.wants_copies(fleet(db), feed):
+        for dest in self._dests.values():
+            if copies.wants_copies(fleet(db), dest):
                 copies.plan(
-                    db, feed, [file_ids[e.arrival] for e in self._entries if e.feed is feed and e.columns["keeps_file"]]
+                    db, dest, [file_ids[e.arrival] for e in self._entries if e.dest is dest and e.columns["keeps_file"]]
                 )
         written = [*zip(new, ids, strict=True), *((e, e.retrieval.id) for e in self._entries if e.retrieval)]
-        failed = [(entry.feed.id, id) for entry, id in written if entry.columns["status"] == Status.FAIL]
-        self._tell_of_cut_files([(e, id) for e, id in written if e.feed.name == self._origin and e.columns["latest"]])
+        failed = [(entry.dest.id, id) for entry, id in written if entry.columns["status"] == Status.FAIL]
+        self._tell_of_cut_files([(e, id) for e, id in written if e.dest.name == self._origin and e.columns["latest"]])
         for destination_id in dict(failed):
             failures.note(db, destination_id, [id for at, id in failed if at == destination_id])
 
@@ -399,7 +401,7 @@ class _Intake:
             forget(self._db, transfers.c.id.in_(repeats))
 
     def _count_stored(self) -> None:
-        if touched := {entry.feed.id for entry in self._entries}:
+        if touched := {entry.dest.id for entry in self._entries}:
             self._db.execute(_ONE_DESTINATION, [{"one": id, "stored": self._stored[id]} for id in touched])
 
 
@@ -453,11 +455,11 @@ def _amend(db: Connection, id: int, terms: Terms, said: Request) -> bool:
     return bool(rows)
 
 
-def follow_hosts(db: Connection, feed: Feed) -> None:
+def follow_hosts(db: Connection, dest: Destination) -> None:
     """Files rest while a Destination has no Dissemination Host, and queue once it has."""
-    mine = transfers.c.destination_id == feed.id
+    mine = transfers.c.destination_id == dest.id
     held = mine & (transfers.c.status == Status.HOLD)
-    if feed.disseminates:
+    if dest.disseminates:
         until_scheduled = sa.case((transfers.c.scheduled_at > time.time(), transfers.c.scheduled_at))
         note = "the Destination has a Dissemination Host"
         move(db, held & ~transfers.c.standby, Status.WAIT, note, waits_until=until_scheduled, error=None)

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from models.catalogue.tables import destinations
 from models.db.ledger import reading, writing
 from models.events import problems
-from models.events.problems import Kind, Problem
+from models.events.problems import Problem, ProblemKind
 from models.queue.moves import Where
 from models.queue.tables import LATEST, WAITS_FOR, Transfer, transfers
 from rules.names import command
@@ -92,7 +92,7 @@ def review(destination_id: int | None = None) -> None:
                 still_waiting = (transfers.c.id == id) & transfers.c.waits_for.is_not(None)
                 db.execute(transfers.update().where(still_waiting).values(waits_for=waits_for))
     found = (_problem(*each[0], others=len(each) - 1) for each in stuck.values())
-    problems.update(Kind.MARK, found, destination_id=destination_id)
+    problems.update(ProblemKind.MARK, found, destination_id=destination_id)
 
 
 def _problem(destination: str, mark: Transfer, file: Transfer, others: int) -> Problem:

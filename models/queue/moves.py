@@ -114,7 +114,7 @@ def supersede(db: Connection, where: Where, reason: str = SUPERSEDED) -> None:
     move(db, where & transfers.c.status.not_in([Status.EXEC, Status.FAIL]), Status.STOP, reason, error=reason)
 
 
-def leave_litter(db: Connection, where: Where) -> None:
+def note_stale_temporaries(db: Connection, where: Where) -> None:
     """Remember the temporary names of running deliveries that are being cut short."""
     left = sa.select(*transfers.c["host_id", "temporary"], sa.literal(time.time())).where(
         where,

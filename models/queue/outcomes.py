@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.catalogue.destinations import (
-    Feed,
-    FeedHost,
+    Destination,
+    Host,
     current,
     destination_row,
     lines,
@@ -28,39 +28,50 @@ from models.hosts import health
 from models.queue import attempts, failures, marks
 from models.queue.attempts import Ending
 from models.queue.deliveries import end_offers, wait_for
-from models.queue.moves import NOW, ONE_TRANSFER, OWNED, Move, Where, leave_litter, move, note_all, owned, requeue
+from models.queue.moves import (
+    NOW,
+    ONE_TRANSFER,
+    OWNED,
+    Move,
+    Where,
+    move,
+    note_all,
+    note_stale_temporaries,
+    owned,
+    requeue,
+)
 from models.queue.reach import Reach, is_open
 from models.queue.tables import DELIVERABLE, SELECTED, Transfer, transfers
 from rules import failover
 from rules.events import Event
 from rules.facts import HostFacts
-from rules.failover import Budget, Selection
+from rules.failover import Selection, Tries
 from rules.limits import Pool
 from rules.statuses import State, Status
 from rules.units import HOUR, counted, format_duration
 
 
 @dataclass(frozen=True)
-class Duty:
+class Assignment:
     """What a lane was given its slot for. It ends when any of this changes."""
 
-    feed: Feed
-    host: FeedHost
+    dest: Destination
+    host: Host
     via: int  # SELECTED, or the Host's id for files that only it may take
     turn: int = 0
     on_trial: bool = False  # the Host has been failing, so one lane at a time tries it
     reach: Reach | None = None
-    proxy: FeedHost | None = None  # when this is the continental Mover of that Proxy Host
+    proxy: Host | None = None  # when this is the continental Mover of that Proxy Host
 
     @cached_property
     def facts(self) -> HostFacts:
-        return self.feed.facts(self.host)
+        return self.dest.facts(self.host)
 
 
 @dataclass(frozen=True)
 class Delivered:
     transfer: Transfer
-    duty: Duty
+    assignment: Assignment
     name: str
     verified: str
     size: int  # as sent
@@ -68,23 +79,23 @@ class Delivered:
     replaces: Transfer | None = None  # a different file, which was delivered to the same path
 
     def attempt(self, row: Transfer) -> attempts.Row:
-        path = self.duty.host.spec.address.locate(self.name)
+        path = self.assignment.host.spec.address.locate(self.name)
         return attempts.of(row, Ending.DELIVERED, path, self.size, verified=self.verified)
 
 
 class Dispatch:
     """A Destination's dissemination, locked for one transaction."""
 
-    def __init__(self, db: Connection, feed: Feed, run_id: str) -> None:
+    def __init__(self, db: Connection, dest: Destination, run_id: str) -> None:
         """Raises `InterruptError` if the run has been given up for dead."""
-        self.db, self.feed, self._run_id = db, feed, run_id
+        self.db, self.dest, self._run_id = db, dest, run_id
         self._lock()
 
     def _lock(self) -> None:
-        self._row = destination_row(self.db, self.feed.id, lock=True)
+        self._row = destination_row(self.db, self.dest.id, lock=True)
         check_owner(self.db, self._run_id)
         self._state = self._row.state
-        self.feed = current(self.db, self.feed, self._row)
+        self.dest = current(self.db, self.dest, self._row)
         self.selection = Selection(**self._row.selection)
 
     @contextmanager
@@ -94,10 +105,10 @@ class Dispatch:
             yield
         self._lock()
 
-    def stands(self, duty: Duty) -> bool:
+    def stands(self, assignment: Assignment) -> bool:
         """Whether a lane may start another file."""
-        unchanged = duty.feed.revision == self.feed.revision and duty.turn == self.selection.turn
-        return unchanged and self.feed.may_start(Pool.DISSEMINATION, self._state) and not self.feed.opens_at()
+        unchanged = assignment.dest.revision == self.dest.revision and assignment.turn == self.selection.turn
+        return unchanged and self.dest.may_start(Pool.DISSEMINATION, self._state) and not self.dest.opens_at()
 
     def delivered(self, done: Sequence[Delivered]) -> None:
         """Record files that their Hosts acknowledged."""
@@ -108,9 +119,11 @@ class Dispatch:
             each = by_id[row.id]
             took = format_duration(now - (row.started_at or now))
             origin = f"; read from {each.read_from}" if each.read_from else ""
-            return f"delivered to {each.duty.host.name} as {each.name} in {took}{origin}; verified: {each.verified}"
+            return (
+                f"delivered to {each.assignment.host.name} as {each.name} in {took}{origin}; verified: {each.verified}"
+            )
 
-        record = _DONE_AND_LET_GO if self.feed.spec.delete_on_success else _DONE
+        record = _DONE_AND_LET_GO if self.dest.spec.delete_on_success else _DONE
         rows = record(self.db, note, ids=list(by_id), owner=self._run_id)
         names = [{"one": row.id, "delivered": by_id[row.id].name} for row in rows if by_id[row.id].name != row.target]
         if names:
@@ -118,41 +131,43 @@ class Dispatch:
         attempts.record(self.db, (by_id[row.id].attempt(row) for row in rows))
         self._note_overwrites([by_id[row.id] for row in rows if by_id[row.id].replaces])
         if not_lately := now - (self._row.last_transfer_at or 0) > 0.5:
-            update_destination(self.db, self.feed.id, last_transfer_at=now)
+            update_destination(self.db, self.dest.id, last_transfer_at=now)
         marks_first = sorted(done, key=lambda each: not each.transfer.mark)
         routine = not (not_lately or self.selection.failures or self.selection.passes or self.selection.fallback)
-        for duty, only_marks in {id(each.duty): (each.duty, each.transfer.mark) for each in marks_first}.values():
-            if duty.proxy:
-                health.note_success(self.db, self.feed, duty.proxy.id)
-            if only_marks and duty.via != SELECTED:  # they followed their files, and no other Host refused them
-                health.note_success(self.db, self.feed, duty.host.id)
-            elif not routine or duty.on_trial:
-                self._host_worked(duty.host.id, duty.via)
+        for assignment, only_marks in {
+            id(each.assignment): (each.assignment, each.transfer.mark) for each in marks_first
+        }.values():
+            if assignment.proxy:
+                health.note_success(self.db, self.dest, assignment.proxy.id)
+            if only_marks and assignment.via != SELECTED:  # they followed their files, and no other Host refused them
+                health.note_success(self.db, self.dest, assignment.host.id)
+            elif not routine or assignment.on_trial:
+                self._host_worked(assignment.host.id, assignment.via)
 
     def _note_overwrites(self, done: Sequence[Delivered]) -> None:
         """In both histories, and in an event at most once an hour: a Directory may do it to every file."""
         for each in done:
             new, old = each.transfer, cast(Transfer, each.replaces)
-            where = f"{each.name} on {each.duty.host.name}"
+            where = f"{each.name} on {each.assignment.host.name}"
             note_all(self.db, [old.id], f"overwritten by {new.target} (transfer {new.id}), as {where}")
             note_all(self.db, [new.id], f"overwrote {old.target} (transfer {old.id}), as {where}")
-            if time.time() - destination_row(self.db, self.feed.id).overwrite_told_at > HOUR:
-                update_destination(self.db, self.feed.id, overwrite_told_at=time.time())
+            if time.time() - destination_row(self.db, self.dest.id).overwrite_told_at > HOUR:
+                update_destination(self.db, self.dest.id, overwrite_told_at=time.time())
                 message = f"{new.target} overwrote {old.target}: the Directory gives both the path {where}"
-                details = {"host": each.duty.host.name, "targets": [old.target, new.target]}
-                give(self.db, Event.OVERWRITTEN, self.feed.name, message, **details)
+                details = {"host": each.assignment.host.name, "targets": [old.target, new.target]}
+                give(self.db, Event.OVERWRITTEN, self.dest.name, message, **details)
 
     def _host_worked(self, host_id: int, via: int) -> None:
-        feed = self.feed
-        if host_id not in feed.recipients:
+        dest = self.dest
+        if host_id not in dest.recipients:
             return
-        health.note_success(self.db, feed, host_id)
-        selected = self.selection.host(feed.recipients)
+        health.note_success(self.db, dest, host_id)
+        selected = self.selection.host(dest.recipients)
         if via == SELECTED and host_id != selected:
             return  # it started before the selection moved on, and says nothing of the new Host
-        after = failover.after_success(self.selection, feed.spec, feed.recipients, host_id, time.time())
-        if via != SELECTED and after.host(feed.recipients) != selected:
-            error = f"it refuses files that {feed.hosts[host_id].name} takes"
+        after = failover.after_success(self.selection, dest.spec, dest.recipients, host_id, time.time())
+        if via != SELECTED and after.host(dest.recipients) != selected:
+            error = f"it refuses files that {dest.hosts[host_id].name} takes"
             self._give_up_on(selected, after, error)
         self.select(after)
 
@@ -160,23 +175,23 @@ class Dispatch:
         """Record an attempt. What it leads to is said next."""
         attempts.record_unsuccessful(self.db, owned(self._run_id, transfer.id), ending, error, sent)
 
-    def lets_mark_go(self, mark: Transfer, duty: Duty) -> bool:
+    def lets_mark_go(self, mark: Transfer, assignment: Assignment) -> bool:
         """If not, it has been put back: to wait for a file, or for the Host that got its files."""
         if first := marks.awaited(self.db, mark):
             wait_for(self.db, self._run_id, mark, first)
             return False
-        host_id, hosts = marks.host_of_files(self.db, mark), self.feed.recipients
-        if host_id is None or host_id == duty.host.id or host_id not in hosts:
+        host_id, hosts = marks.host_of_files(self.db, mark), self.dest.recipients
+        if host_id is None or host_id == assignment.host.id or host_id not in hosts:
             return True
-        retry_at = lines(self.db, self.feed.id)[host_id].retry_at
+        retry_at = lines(self.db, self.dest.id)[host_id].retry_at
         requeue(
             self.db,
             owned(self._run_id, mark.id),
             Status.WAIT,
-            f"goes to {self.feed.hosts[host_id].name}, which got its files",
+            f"goes to {self.dest.hosts[host_id].name}, which got its files",
             via=SELECTED if host_id == self.selection.host(hosts) else host_id,
             waits_until=retry_at if retry_at > time.time() else None,
-            error=f"its files went to {self.feed.hosts[host_id].name}, which is failing" if retry_at else None,
+            error=f"its files went to {self.dest.hosts[host_id].name}, which is failing" if retry_at else None,
         )
         return False
 
@@ -184,29 +199,31 @@ class Dispatch:
         """The path that it would go to has a newer product."""
         reason = f"superseded: the newer transfer {newer.id} went to the same path; `requeue --force` replaces that"
         stopped = move(self.db, owned(self._run_id, transfer.id), Status.STOP, reason, error=reason, temporary=None)
-        failures.note(self.db, self.feed.id, [row.id for row in stopped])
+        failures.note(self.db, self.dest.id, [row.id for row in stopped])
 
-    def refused(self, transfer: Transfer, duty: Duty, error: str) -> None:
+    def refused(self, transfer: Transfer, assignment: Assignment, error: str) -> None:
         """The Host would not take this file: offer it to the next, or count a failure of its own."""
-        error = f"{duty.host.name}: {error}"
-        feed, this = self.feed, owned(self._run_id, transfer.id)
-        follows_files = transfer.mark and marks.host_of_files(self.db, transfer) == duty.host.id
-        if not follows_files and (offer := self._next_offer(duty.host.id)):
+        error = f"{assignment.host.name}: {error}"
+        dest, this = self.dest, owned(self._run_id, transfer.id)
+        follows_files = transfer.mark and marks.host_of_files(self.db, transfer) == assignment.host.id
+        if not follows_files and (offer := self._next_offer(assignment.host.id)):
             requeue(
                 self.db,
                 this,
                 Status.RETR,
-                f"{error}; offered to {feed.hosts[offer].name}",
+                f"{error}; offered to {dest.hosts[offer].name}",
                 error=error,
                 via=offer,
             )
         else:
-            self.put_off(transfer, duty, error)
+            self.put_off(transfer, assignment, error)
 
-    def put_off(self, transfer: Transfer, duty: Duty, error: str, *, littered: bool = False) -> None:
+    def put_off(self, transfer: Transfer, assignment: Assignment, error: str, *, left_temporary: bool = False) -> None:
         """Count a failure of the file's own."""
-        feed, this = self.feed, self._abandon(transfer) if littered else owned(self._run_id, transfer.id)
-        budget, wait = failover.after_refusal(Budget(transfer.starts, transfer.put_offs), feed.spec, duty.host.spec)
+        dest, this = self.dest, self._abandon(transfer) if left_temporary else owned(self._run_id, transfer.id)
+        budget, wait = failover.after_refusal(
+            Tries(transfer.starts, transfer.put_offs), dest.spec, assignment.host.spec
+        )
         if wait is None:
             self.failed(transfer, error)
             return
@@ -217,25 +234,25 @@ class Dispatch:
     def lost(self, file_id: int, store_id: str) -> None:
         """A copy turned out to be missing or damaged. Another is made, if the group asks for more."""
         copies.lose(self.db, file_id, store_id)
-        copies.plan(self.db, self.feed, [file_id])
+        copies.plan(self.db, self.dest, [file_id])
 
     def _next_offer(self, refused_by: int) -> int | None:
-        if not (hosts := self.feed.recipients):
+        if not (hosts := self.dest.recipients):
             return None
-        resting = {id for id, line in lines(self.db, self.feed.id).items() if line.retry_at > time.time()}
-        movers = fleet(self.db).serving(self.feed.spec.transfer_group) or [fleet(self.db).me]
-        resting |= {id for id in hosts if not any(is_open(self.feed, self.feed.hosts[id], each) for each in movers)}
+        resting = {id for id, line in lines(self.db, self.dest.id).items() if line.retry_at > time.time()}
+        movers = fleet(self.db).serving(self.dest.spec.transfer_group) or [fleet(self.db).me]
+        resting |= {id for id in hosts if not any(is_open(self.dest, self.dest.hosts[id], each) for each in movers)}
         return failover.next_offer(refused_by, self.selection.host(hosts), hosts, resting)
 
-    def failed(self, transfer: Transfer, error: str, *, littered: bool = False) -> None:
+    def failed(self, transfer: Transfer, error: str, *, left_temporary: bool = False) -> None:
         """This file can't be delivered, by any Host at any time."""
-        this = self._abandon(transfer) if littered else owned(self._run_id, transfer.id)
-        failures.note(self.db, self.feed.id, [row.id for row in move(self.db, this, Status.FAIL, error, error=error)])
+        this = self._abandon(transfer) if left_temporary else owned(self._run_id, transfer.id)
+        failures.note(self.db, self.dest.id, [row.id for row in move(self.db, this, Status.FAIL, error, error=error)])
 
     def _abandon(self, transfer: Transfer) -> Where:
         """An attempt is ending with its temporary file perhaps still on the Host."""
         this = owned(self._run_id, transfer.id)
-        leave_litter(self.db, this)
+        note_stale_temporaries(self.db, this)
         return this
 
     def interrupted(self, transfer: Transfer, reason: str) -> None:
@@ -244,82 +261,84 @@ class Dispatch:
     def untried(self, transfer: Transfer) -> None:
         requeue(self.db, self._abandon(transfer), Status.WAIT, "not started")
 
-    def cut(self, transfer: Transfer, duty: Duty, error: str) -> None:
+    def cut(self, transfer: Transfer, assignment: Assignment, error: str) -> None:
         """The connection broke under a file. That is the Host's fault, unless it keeps befalling only this file."""
         this, now = self._abandon(transfer), time.time()
-        line = lines(self.db, self.feed.id).get(duty.host.id)
-        if duty.via != SELECTED or (line and transfer.cut_at and line.last_success_at > transfer.cut_at):
-            self.refused(transfer, duty, error)
+        line = lines(self.db, self.dest.id).get(assignment.host.id)
+        if assignment.via != SELECTED or (line and transfer.cut_at and line.last_success_at > transfer.cut_at):
+            self.refused(transfer, assignment, error)
             return
-        self.host_failed(duty, error)
+        self.host_failed(assignment, error)
         # After a second cut it stands aside, so that another file can show whether the Host works.
-        aside = now + 2 * duty.host.spec.retry_frequency + 1 if transfer.cut_at else None
-        error = f"{duty.host.name}: {error}"
+        aside = now + 2 * assignment.host.spec.retry_frequency + 1 if transfer.cut_at else None
+        error = f"{assignment.host.name}: {error}"
         requeue(self.db, this, Status.RETR, error, error=error, cut_at=now, waits_until=aside)
 
-    def host_failed(self, duty: Duty, error: str) -> None:
-        feed = self.feed
-        if duty.feed.revision != feed.revision or duty.turn != self.selection.turn:
+    def host_failed(self, assignment: Assignment, error: str) -> None:
+        dest = self.dest
+        if assignment.dest.revision != dest.revision or assignment.turn != self.selection.turn:
             return  # this outage has been counted, or the Host has been edited
-        if duty.proxy:  # it may be only the way from there: internal Movers take over for a while
-            cause = f"{duty.host.name} can't be reached from its Mover: {error}"
-            health.note_failure(self.db, feed, lines(self.db, feed.id)[duty.proxy.id], cause, down=True)
+        if assignment.proxy:  # it may be only the way from there: internal Movers take over for a while
+            cause = f"{assignment.host.name} can't be reached from its Mover: {error}"
+            health.note_failure(self.db, dest, lines(self.db, dest.id)[assignment.proxy.id], cause, down=True)
             return
-        line = lines(self.db, feed.id)[duty.host.id]
-        if duty.via != SELECTED:
-            health.note_failure(self.db, feed, line, error, down=True)
-            self._pass_on_offers(duty)
+        line = lines(self.db, dest.id)[assignment.host.id]
+        if assignment.via != SELECTED:
+            health.note_failure(self.db, dest, line, error, down=True)
+            self._pass_on_offers(assignment)
             return
-        after = failover.after_host_failure(self.selection, feed.spec, feed.recipients, time.time())
+        after = failover.after_host_failure(self.selection, dest.spec, dest.recipients, time.time())
         if after.failures:
-            health.note_failure(self.db, feed, line, error, down=False)
+            health.note_failure(self.db, dest, line, error, down=False)
         else:
-            self._give_up_on(duty.host.id, after, error)
+            self._give_up_on(assignment.host.id, after, error)
         self.select(after)
-        if failover.passes_used_up(after, feed.spec) and self._state == State.ACTIVE:
+        if failover.passes_used_up(after, dest.spec) and self._state == State.ACTIVE:
             reason = f"every Host failed in {counted(after.passes, 'round')}; the last said: {error}"
             self._state = State.HELD
-            update_destination(self.db, feed.id, state=State.HELD, state_reason=reason)
-            give(self.db, Event.HELD, feed.name, f"{feed.name} is held: {reason}")
+            update_destination(self.db, dest.id, state=State.HELD, state_reason=reason)
+            give(self.db, Event.HELD, dest.name, f"{dest.name} is held: {reason}")
 
     def _give_up_on(self, host_id: int, after: Selection, error: str) -> None:
-        feed, line = self.feed, lines(self.db, self.feed.id)[host_id]
-        onward = f"; deliveries go to {feed.hosts[after.fallback].name}" if after.fallback else ""
-        health.note_failure(self.db, feed, line, error, down=True, consequence=onward)
+        dest, line = self.dest, lines(self.db, self.dest.id)[host_id]
+        onward = f"; deliveries go to {dest.hosts[after.fallback].name}" if after.fallback else ""
+        health.note_failure(self.db, dest, line, error, down=True, consequence=onward)
         if after.fallback is not None and line.down_since is None:
-            old, new = feed.hosts[host_id].name, feed.hosts[after.fallback].name
+            old, new = dest.hosts[host_id].name, dest.hosts[after.fallback].name
             give(
                 self.db,
                 Event.FAILOVER,
-                feed.name,
-                f"{feed.name} went from {old} to {new}",
+                dest.name,
+                f"{dest.name} went from {old} to {new}",
                 host=new,
                 previous=old,
             )
 
-    def _pass_on_offers(self, duty: Duty) -> None:
+    def _pass_on_offers(self, assignment: Assignment) -> None:
         """The Host that files were offered to is down. They go on, or back to be tried and counted."""
-        offered = sa.text(DELIVERABLE) & (transfers.c.destination_id == self.feed.id) & (transfers.c.via == duty.via)
-        onward = self._next_offer(duty.host.id) or SELECTED
+        offered = (
+            sa.text(DELIVERABLE) & (transfers.c.destination_id == self.dest.id) & (transfers.c.via == assignment.via)
+        )
+        onward = self._next_offer(assignment.host.id) or SELECTED
         self.db.execute(transfers.update().where(offered).values(via=onward))
 
     def probed(self, turn: int, *, well: bool) -> None:
         """Go back to the primary if a probe found it well, or probe it again later."""
-        if turn != self.selection.turn or not self.feed.recipients:
+        if turn != self.selection.turn or not self.dest.recipients:
             return
         if well:
-            health.note_success(self.db, self.feed, next(iter(self.feed.recipients)))
+            health.note_success(self.db, self.dest, next(iter(self.dest.recipients)))
             self.select(self.selection.reset())
         else:
-            self.select(replace(self.selection, probe_at=failover.next_probe(self.feed.spec, time.time())))
+            self.select(replace(self.selection, probe_at=failover.next_probe(self.dest.spec, time.time())))
 
     def select(self, selection: Selection) -> None:
         if selection == self.selection:
             return
         if selection.fallback != self.selection.fallback:
-            end_offers(self.db, self.feed.id)
+            end_offers(self.db, self.dest.id)
         self.selection = selection
-        save_selection(self.db, self.feed.id, selection)
+        save_selection(self.db, self.dest.id, selection)
 
 
 _DONE = Move(OWNED, Status.DONE, error=None, temporary=None)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from models.catalogue.destinations import Feed, FeedHost
+from models.catalogue.destinations import Destination, Host
 from models.catalogue.tables import AssociationRow
 from models.cluster.fleet import Fleet, Mover
 from models.cluster.tables import replicas
@@ -65,35 +65,35 @@ def held_in(stores: Sequence[str]) -> Where:
     return _first_in(stores) | _replica(replicas.c.store.in_(stores))
 
 
-def may_use(mover: Mover, host: FeedHost) -> bool:
+def may_use(mover: Mover, host: Host) -> bool:
     return not host.spec.movers or mover.name in host.spec.movers
 
 
-def is_open(feed: Feed, host: FeedHost, mover: Mover | None) -> bool:
+def is_open(dest: Destination, host: Host, mover: Mover | None) -> bool:
     """Whether that Mover, or with None any, may connect to the Host."""
-    return upper_bound(feed.limits(host)) != 0 and (mover is None or may_use(mover, host))
+    return upper_bound(dest.limits(host)) != 0 and (mover is None or may_use(mover, host))
 
 
 def reach_of(
-    fleet: Fleet, mover: Mover, feed: Feed, host: FeedHost, lines: Mapping[int, AssociationRow], now: float
+    fleet: Fleet, mover: Mover, dest: Destination, host: Host, lines: Mapping[int, AssociationRow], now: float
 ) -> Reach | None:
     """For deliveries to a Host. None when there is only one store, and it is there."""
     if fleet.is_single:
         return None
-    serving = [each for each in fleet.serving(feed.spec.transfer_group) if may_use(each, host)]
+    serving = [each for each in fleet.serving(dest.spec.transfer_group) if may_use(each, host)]
     staging = tuple(
         (each.store, proxy.spec.options.proxy.modulo)
         for each in serving
         if each.continental
         and not each.store_away
-        and (proxy := feed.proxies.get(each.host_id or 0))
+        and (proxy := dest.proxies.get(each.host_id or 0))
         and proxy.id in lines
         and lines[proxy.id].retry_at <= now
     )
     at_hand = {each.store for each in serving if not each.continental and not each.store_away}
     peers = tuple(sorted(at_hand if mover.store_away else at_hand - {mover.store}))
     # A file that none of its holders may ever send is tried from elsewhere, and fails aloud if that can't be done.
-    senders = {m.store for m in fleet.movers.values() if m.group == feed.spec.transfer_group and may_use(m, host)}
+    senders = {m.store for m in fleet.movers.values() if m.group == dest.spec.transfer_group and may_use(m, host)}
     closed = tuple(store for store in fleet.closed_to(mover) if store in senders)
-    reach = Reach(mover.store, closed, peers, staging, mover.continental, bool(mover.store_away), bool(feed.source))
+    reach = Reach(mover.store, closed, peers, staging, mover.continental, bool(mover.store_away), bool(dest.source))
     return None if reach.is_whole and not peers else reach

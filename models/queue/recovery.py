@@ -11,7 +11,7 @@ from models.cluster.tables import Run, copy_jobs, runs, slots
 from models.db.ledger import reading, writing
 from models.queue import attempts, crashes
 from models.queue.attempts import Ending
-from models.queue.moves import leave_litter, move, requeue
+from models.queue.moves import move, note_stale_temporaries, requeue
 from models.queue.tables import transfers
 from models.storage import store
 from rules.statuses import Status
@@ -24,7 +24,7 @@ def take_back(run: Run, reason: str, *, crashed: bool = False) -> None:
         db.execute(destination.with_for_update(key_share=True))
         db.execute(runs.update().where(runs.c.id == run.id).values(dead=True))
         its = transfers.c.run_id == run.id
-        leave_litter(db, its)
+        note_stale_temporaries(db, its)
         attempts.record_unsuccessful(db, its, Ending.INTERRUPTED, reason)
         if crashed:
             crashes.put_off_culprits(db, run.id)

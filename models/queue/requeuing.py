@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed
+from models.catalogue.destinations import Destination
 from models.catalogue.tables import destinations
 from models.db.portable import Value, later
 from models.queue.edits import LIFETIME, STATUS, Edit, Skip, Verdicts, stop_rediscovery, these
@@ -45,7 +45,7 @@ class Requeue(Edit):
         self._challengers: set[int] = set()  # versions that did not count when the action began
         self._outranked: set[int] = set()
 
-    def survey(self, db: Connection, matching: Where) -> None:
+    def list_and_judge(self, db: Connection, matching: Where) -> None:
         """Of several matching versions of a target only the newest goes, whichever batches they fall in."""
         able = matching & self._may_count & _ARRIVED
         challenged = sa.select(transfers.c.target).where(~transfers.c.latest, able).correlate(None)
@@ -63,13 +63,13 @@ class Requeue(Edit):
         shared = sa.select(files.c.id).where(files.c.id.in_(unkept), files.c.copy_key.is_not(None))
         db.execute(shared.order_by(files.c.id).with_for_update(key_share=True)).all()
 
-    def verdict(self, feed: Feed) -> Value:
-        sources = [id for id, host in feed.hosts.items() if host.pool is Pool.RETRIEVAL]
+    def verdict(self, dest: Destination) -> Value:
+        sources = [id for id, host in dest.hosts.items() if host.pool is Pool.RETRIEVAL]
         retrieval = sa.case(
             (_NEWER, Skip.OUTDATED), (whose_file(files.c.source_id.in_(sources)), RETRIEVE), else_=Skip.NO_SOURCE
         )
         obtainable = (
-            whose_file(files.c.copy_key.is_not(None) | files.c.source_id.is_not(None)) if not feed.source else sa.true()
+            whose_file(files.c.copy_key.is_not(None) | files.c.source_id.is_not(None)) if not dest.source else sa.true()
         )
         return sa.case(
             (STATUS.in_(RUNNING), Skip.RUNNING),
@@ -78,12 +78,12 @@ class Requeue(Edit):
             (~transfers.c.keeps_file & ~obtainable, Skip.LOST),
             (~self._may_count, Skip.SUPERSEDED),
             (~transfers.c.latest, PROMOTE),
-            (_HELD & ~transfers.c.standby, SEND if feed.disseminates else Skip.NO_HOST),
+            (_HELD & ~transfers.c.standby, SEND if dest.disseminates else Skip.NO_HOST),
             else_=SEND,
         )
 
-    def judge(self, db: Connection, feed: Feed, ids: Sequence[int], where: Where) -> dict[str, list[int]]:
-        verdicts = super().judge(db, feed, ids, where)
+    def judge(self, db: Connection, dest: Destination, ids: Sequence[int], where: Where) -> dict[str, list[int]]:
+        verdicts = super().judge(db, dest, ids, where)
         # Not even `force` lets a version displace one that arrived while the action was under way.
         verdicts[Skip.CHANGED] += [id for id in verdicts[PROMOTE] if id not in self._challengers]
         verdicts[PROMOTE] = [id for id in verdicts[PROMOTE] if id in self._challengers]
@@ -96,7 +96,7 @@ class Requeue(Edit):
         waiting = _rival.c.status.in_([status for status in UNDELIVERED if status not in RUNNING])
         return _rivals(db, verdicts[PROMOTE], waiting) if PROMOTE in verdicts else []
 
-    def apply(self, db: Connection, feed: Feed, verdicts: Verdicts) -> None:
+    def apply(self, db: Connection, dest: Destination, verdicts: Verdicts) -> None:
         note = f"requeued by {self.actor}"
         if ids := verdicts.get(RETRIEVE):
             source = sa.select(files.c.source_id).where(files.c.id == transfers.c.file_id).scalar_subquery()
@@ -106,12 +106,12 @@ class Requeue(Edit):
             supersede(db, these(_rivals(db, promoted)), f"superseded by a version that was {note}")
             db.execute(transfers.update().where(these(promoted)).values(latest=True))
         if ids := [*verdicts.get(SEND, []), *promoted]:
-            _keep_again(db, feed, ids)
-            self._send(db, feed, these(ids), note)
+            _keep_again(db, dest, ids)
+            self._send(db, dest, these(ids), note)
 
-    def _send(self, db: Connection, feed: Feed, where: Where, note: str) -> None:
+    def _send(self, db: Connection, dest: Destination, where: Where, note: str) -> None:
         values, now = _fresh_start() | {"standby": False, "forced": self._force}, time.time()
-        if feed.disseminates:
+        if dest.disseminates:
             values["waits_until"] = sa.case((transfers.c.scheduled_at > now, transfers.c.scheduled_at))
             move_all(db, where & _HELD, Status.WAIT, f"released by {self.actor}", **values)
             move_all(db, where, Status.RETR, note, **values)
@@ -140,10 +140,10 @@ def _rivals(db: Connection, ids: Sequence[int], *conditions: Where) -> list[int]
     return list(db.scalars(sa.select(_rival.c.id).where(these(ids), _RIVALS, *conditions).order_by(_rival.c.id)))
 
 
-def _keep_again(db: Connection, feed: Feed, ids: Sequence[int]) -> None:
+def _keep_again(db: Connection, dest: Destination, ids: Sequence[int]) -> None:
     """Take hold of copies that only other Destinations were keeping. Without one, the lane goes to the origin."""
     unkept = sa.select(transfers.c.id, files.c.size).join(files).where(these(ids), ~transfers.c.keeps_file)
     if rows := db.execute(unkept.where(files.c.copy_key.is_not(None))).all():
         db.execute(transfers.update().where(these([row.id for row in rows])).values(keeps_file=True))
         stored = destinations.c.stored + sum(row.size for row in rows)
-        db.execute(destinations.update().where(destinations.c.id == feed.id).values(stored=stored))
+        db.execute(destinations.update().where(destinations.c.id == dest.id).values(stored=stored))

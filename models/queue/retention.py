@@ -7,7 +7,7 @@ from contextlib import suppress
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, destination_row, update_destination
+from models.catalogue.destinations import Destination, destination_row, update_destination
 from models.catalogue.tables import destinations
 from models.cluster import copies
 from models.cluster.fleet import fleet
@@ -156,15 +156,15 @@ def forget_history() -> None:
                 forget(db, transfers.c.id.in_(batch) & transfers.c.status.in_(FINISHED))
 
 
-def overflows(feed: Feed, db: Connection | None = None) -> bool:
+def overflows(dest: Destination, db: Connection | None = None) -> bool:
     """Whether a Backup Host takes what the store can't."""
-    return fleet(db).group(feed.spec.transfer_group).backup_id is not None
+    return fleet(db).group(dest.spec.transfer_group).backup_id is not None
 
 
-def _room_here(feed: Feed, stored: int, db: Connection | None) -> int:
+def _room_here(dest: Destination, stored: int, db: Connection | None) -> int:
     """With several stores, each is taken to hold an even part of the Destination's copies."""
     try:
-        known, group, free = fleet(db), feed.spec.transfer_group, store.room()
+        known, group, free = fleet(db), dest.spec.transfer_group, store.room()
     except StoreFullError:  # it is away, or its disk is failing
         return -1
     stores = len({mover.store for mover in known.serving(group) if not mover.continental}) or 1
@@ -172,53 +172,53 @@ def _room_here(feed: Feed, stored: int, db: Connection | None) -> int:
     return min(free, int(SHARE * (stored + free)) - stored)
 
 
-def fits_here(feed: Feed, size: int) -> bool:
+def fits_here(dest: Destination, size: int) -> bool:
     with reading() as db:
-        return size < _room_here(feed, destination_row(db, feed.id).stored, db)
+        return size < _room_here(dest, destination_row(db, dest.id).stored, db)
 
 
-def room_for(feed: Feed, stored: int, db: Connection | None = None) -> int:
+def room_for(dest: Destination, stored: int, db: Connection | None = None) -> int:
     """How many more bytes a Destination that holds `stored` may take. Negative when it is over."""
-    room = ENDLESS if overflows(feed, db) else _room_here(feed, stored, db)
-    return min(room, feed.spec.max_stored - stored) if feed.spec.max_stored > 0 else room
+    room = ENDLESS if overflows(dest, db) else _room_here(dest, stored, db)
+    return min(room, dest.spec.max_stored - stored) if dest.spec.max_stored > 0 else room
 
 
-def most_ever(feed: Feed) -> int:
+def most_ever(dest: Destination) -> int:
     """No purging makes room for a file larger than this."""
     # A reserve that leaves nothing is a fault of the installation's, and the file should wait for it to be mended.
     most = ENDLESS
     with suppress(StoreFullError):
-        if not overflows(feed) and (capacity := store.capacity()) > 0:
+        if not overflows(dest) and (capacity := store.capacity()) > 0:
             most = int(SHARE * capacity)
-    return min(most, feed.spec.max_stored) if feed.spec.max_stored > 0 else most
+    return min(most, dest.spec.max_stored) if dest.spec.max_stored > 0 else most
 
 
-def make_room(feed: Feed, size: int) -> None:
+def make_room(dest: Destination, size: int) -> None:
     """See that `size` more bytes fit, or raise `StoreFullError` and give its event, once an incident.
 
     Delivered files go early if need be, the oldest first: a late file is worse than a resend refused.
     """
-    if not overflows(feed):
+    if not overflows(dest):
         store.check()
     count = 1
     while True:
         with reading() as db:
-            row = destination_row(db, feed.id)
-        if (short := size - room_for(feed, row.stored)) <= 0:
+            row = destination_row(db, dest.id)
+        if (short := size - room_for(dest, row.stored)) <= 0:
             break
-        capped = 0 < feed.spec.max_stored < row.stored + size
+        capped = 0 < dest.spec.max_stored < row.stored + size
         delivered = (transfers.c.status == Status.DONE) & transfers.c.purge_at.is_not(None)
         if not capped and not fleet().is_single:
             delivered &= held_in([store.identity()])
-        ids = [feed.id] if capped or store.room() >= size else _largest_first()
+        ids = [dest.id] if capped or store.room() >= size else _largest_first()
         if not _hold_enough(ids, delivered, short) or all(_purge_batch(id, delivered, count) is None for id in ids):
-            error = _no_room(feed, row.stored, size, capped=capped)
-            note_full(feed, error)
+            error = _no_room(dest, row.stored, size, capped=capped)
+            note_full(dest, error)
             raise error
         count = min(count * 2, BATCH)
     if row.full_since is not None:
         with writing() as db:
-            update_destination(db, feed.id, full_since=None)
+            update_destination(db, dest.id, full_since=None)
 
 
 def _hold_enough(destination_ids: list[int], where: Where, size: int) -> bool:
@@ -235,24 +235,24 @@ def _largest_first() -> list[int]:
         return list(db.scalars(holding.order_by(destinations.c.stored.desc())))
 
 
-def _no_room(feed: Feed, stored: int, size: int, *, capped: bool) -> StoreFullError:
+def _no_room(dest: Destination, stored: int, size: int, *, capped: bool) -> StoreFullError:
     if capped:
-        limit = f"its max_stored is {format_size(feed.spec.max_stored)}"
+        limit = f"its max_stored is {format_size(dest.spec.max_stored)}"
     elif store.room() < size:
         return store.at_reserve()
     else:
         limit = "the rest of the store is kept for other Destinations"
     holds = f"it holds {format_size(stored)}, needs {format_size(size)} more, and {limit}"
-    return StoreFullError(f"the store is full for {feed.name}: {holds}")
+    return StoreFullError(f"the store is full for {dest.name}: {holds}")
 
 
-def note_full(feed: Feed, error: StoreFullError) -> None:
+def note_full(dest: Destination, error: StoreFullError) -> None:
     """A store that fills again as soon as it has room is still the same incident. One that is away is not full."""
     if isinstance(error, StoreAwayError):
         return
     with writing() as db:
-        row, now = destination_row(db, feed.id, lock=True), time.time()
+        row, now = destination_row(db, dest.id, lock=True), time.time()
         if row.full_since is None:
-            update_destination(db, feed.id, full_since=now, full_told_at=now)
+            update_destination(db, dest.id, full_since=now, full_told_at=now)
             if now - row.full_told_at > HOUR:
-                give(db, Event.STORE_FULL, feed.name, str(error))
+                give(db, Event.STORE_FULL, dest.name, str(error))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, FeedHost
+from models.catalogue.destinations import Destination, Host
 from models.catalogue.network import Network
 from models.cluster import copies
 from models.db.ledger import batches, insert_all
@@ -40,7 +40,7 @@ class Wanted(NamedTuple):
     first_seen_at: float | None = None  # if it was listed before it had settled
     forced: bool = False
 
-    def file(self, host: FeedHost) -> dict[str, Any]:
+    def file(self, host: Host) -> dict[str, Any]:
         """The columns of its data file, before any bytes have come."""
         listed = self.handling.listed
         return {
@@ -57,12 +57,12 @@ class Wanted(NamedTuple):
 
 class Fetched(NamedTuple):
     arrival: Arrival
-    host: FeedHost
+    host: Host
     stage: Stage = Stage.TAKEN  # of its record from now on
     served: Entry = Entry("")  # what the download's own reply said of it
 
 
-def schedule(db: Connection, feed: Feed, host: FeedHost, wanted: Sequence[Wanted]) -> list[int]:
+def schedule(db: Connection, dest: Destination, host: Host, wanted: Sequence[Wanted]) -> list[int]:
     """Queue retrievals, and return their transfers' ids in order. One that failed before goes on as itself."""
     again = transfers.c.id.in_([each.failed_as for each in wanted if each.failed_as]) & ~transfers.c.latest
     values = {"via": host.id, "starts": 0, "requeues": transfers.c.requeues + 1, "crashes": transfers.c.crashes}
@@ -73,9 +73,9 @@ def schedule(db: Connection, feed: Feed, host: FeedHost, wanted: Sequence[Wanted
     new = [each for each in wanted if each.failed_as not in kept]
     file_ids = insert_all(db, files, [each.file(host) for each in new])
     rows = [
-        terms_columns(feed, each.terms, each.seen_at)
+        terms_columns(dest, each.terms, each.seen_at)
         | {"first_seen_at": each.first_seen_at or each.seen_at, "forced": each.forced}
-        | {"destination_id": feed.id, "file_id": id, "via": host.id, "queued_at": each.terms.earliest}
+        | {"destination_id": dest.id, "file_id": id, "via": host.id, "queued_at": each.terms.earliest}
         for each, id in zip(new, file_ids, strict=True)
     ]
     ids = insert_all(db, transfers, rows)
@@ -83,7 +83,7 @@ def schedule(db: Connection, feed: Feed, host: FeedHost, wanted: Sequence[Wanted
         db,
         transfers.c.id.in_(ids),
         Status.SCHE,
-        f"{'discovered on' if host.id in feed.sources else 'to be fetched from'} {host.name}",
+        f"{'discovered on' if host.id in dest.sources else 'to be fetched from'} {host.name}",
     )
     fresh = iter(ids)
     return [each.failed_as if each.failed_as and each.failed_as in kept else next(fresh) for each in wanted]
@@ -170,21 +170,21 @@ _CLAIM = Move(
 )
 
 
-def head(db: Connection, feed: Feed, host_id: int, most: int) -> dict[int, int]:
+def head(db: Connection, dest: Destination, host_id: int, most: int) -> dict[int, int]:
     """The next retrievals from a Host, in order: listed size by transfer id."""
-    return {id: size for id, size in db.execute(_HEAD, {"destination": feed.id, "host": host_id, "most": most})}
+    return {id: size for id, size in db.execute(_HEAD, {"destination": dest.id, "host": host_id, "most": most})}
 
 
-def bytes_under_way(db: Connection, feed: Feed) -> int:
-    return int(db.scalar(_UNDER_WAY, {"destination": feed.id}) or 0)
+def bytes_under_way(db: Connection, dest: Destination) -> int:
+    return int(db.scalar(_UNDER_WAY, {"destination": dest.id}) or 0)
 
 
 def claim(
-    db: Connection, feed: Feed, host: FeedHost, run_id: str, most: int, room: int, below: int | None
+    db: Connection, dest: Destination, host: Host, run_id: str, most: int, room: int, below: int | None
 ) -> list[Claim]:
     """Take up to `most` files from the head of the queue, while they fit in `room` and are known to be `below`."""
-    room -= bytes_under_way(db, feed)
-    queue = {"destination": feed.id, "host": host.id}
+    room -= bytes_under_way(db, dest)
+    queue = {"destination": dest.id, "host": host.id}
     only = crashes.claimable(db, run_id, _DUE, queue)
     ids = []
     for id, size, is_mark in db.execute(
@@ -269,7 +269,7 @@ def note_etag_changed(db: Connection, transfer_id: int) -> None:
     db.execute(_RECORD.values(etag_changes=records.c.etag_changes + 1), {"of": transfer_id})
 
 
-def safely_stored(db: Connection, feed: Feed, ids: Sequence[int]) -> set[int]:
+def safely_stored(db: Connection, dest: Destination, ids: Sequence[int]) -> set[int]:
     """Those of the transfers that are delivered, or stored as many times as the Destination's group asks."""
     query = (
         sa.select(*transfers.c["id", "file_id", "status", "keeps_file"])
@@ -279,7 +279,7 @@ def safely_stored(db: Connection, feed: Feed, ids: Sequence[int]) -> set[int]:
     safe = set()
     for batch in batches(ids):
         rows = db.execute(query.where(transfers.c.id.in_(batch))).all()
-        copied = copies.enough_copies(db, feed, [row.file_id for row in rows if row.keeps_file])
+        copied = copies.enough_copies(db, dest, [row.file_id for row in rows if row.keeps_file])
         safe |= {row.id for row in rows if row.file_id in copied or (row.status == Status.DONE and not row.keeps_file)}
     return safe
 
@@ -295,18 +295,18 @@ def put_back(db: Connection, run_id: str, transfer: Transfer, reason: str, *, cu
     move(db, owned(run_id, transfer.id), Status.SCHE, reason, **values)
 
 
-def fail(db: Connection, feed: Feed, where: Where, error: str, ending: Ending = Ending.REFUSED) -> None:
+def fail(db: Connection, dest: Destination, where: Where, error: str, ending: Ending = Ending.REFUSED) -> None:
     """These files can't be retrieved for now. Each discovery tries again; only the first failure is an event."""
     attempts.record_unsuccessful(db, where, ending, error)
     failed = move(db, where, Status.FAIL, error, error=error)
     note_failed(db, [row.id for row in failed])
     news = [row.id for row in failed if not row.warned]
     db.execute(transfers.update().where(among(transfers.c.id, news)).values(warned=True))
-    failures.note(db, feed.id, news)
+    failures.note(db, dest.id, news)
 
 
-def drop_strays(db: Connection, feed: Feed) -> None:
+def drop_strays(db: Connection, dest: Destination) -> None:
     """Fail retrievals from Hosts that are no longer the Destination's Acquisition Hosts."""
-    sources = [id for id, host in feed.hosts.items() if host.pool is Pool.RETRIEVAL]
-    stray = sa.text(RETRIEVABLE) & (transfers.c.destination_id == feed.id) & transfers.c.via.not_in(sources)
-    fail(db, feed, stray, "its Host was removed before it was retrieved")
+    sources = [id for id, host in dest.hosts.items() if host.pool is Pool.RETRIEVAL]
+    stray = sa.text(RETRIEVABLE) & (transfers.c.destination_id == dest.id) & transfers.c.via.not_in(sources)
+    fail(db, dest, stray, "its Host was removed before it was retrieved")

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, all_hosts, destination_row, lines
+from models.catalogue.destinations import Destination, all_hosts, destination_row, lines
 from models.catalogue.tables import hosts
 from models.cluster.fleet import fleet
 from models.cluster.tables import replicas
@@ -20,9 +20,9 @@ from models.queue.moves import Where
 from models.queue.tables import PROOF, SELECTED, attempts, files, transfers
 from rules.failover import Selection
 from rules.metadata import Metadata, product_step, timeline_label
-from rules.search import KEYS, Condition, Kind, Query, check_text
+from rules.search import KEYS, Condition, KeyKind, Query, check_text
 from rules.statuses import FINISHED, QUEUED, UNDELIVERED, Status
-from rules.wildcards import Pattern
+from rules.wildcards import Wildcard
 
 _COMPARE: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
@@ -56,9 +56,9 @@ def whose_file(condition: Where) -> Where:
 class Search:
     """Makes conditions on one Destination's transfers. Each leaves the choice of Destination to `mine`."""
 
-    def __init__(self, db: Connection, feed: Feed) -> None:
-        self._db, self._feed = db, feed
-        self.mine: Where = transfers.c.destination_id == feed.id
+    def __init__(self, db: Connection, dest: Destination) -> None:
+        self._db, self._dest = db, dest
+        self.mine: Where = transfers.c.destination_id == dest.id
 
     def where(self, query: Query) -> Where:
         return sa.and_(sa.true(), *map(self._condition, query.conditions))
@@ -71,7 +71,7 @@ class Search:
             window &= sa.func.coalesce(*transfers.c["started_at", "finished_at", "scheduled_at"]) <= until
         if not (text := check_text(text).strip()):
             return window
-        pattern = Pattern.containing(text)
+        pattern = Wildcard.containing(text)
         return window & sa.or_(
             matching(transfers.c.target, pattern),
             status.in_([code for code in Status if pattern.matches(code)]),
@@ -82,12 +82,12 @@ class Search:
     @cached_property
     def error(self) -> Value:
         """A file that waits for a failing Host has no error of its own, and shows the Host's."""
-        feed, states = self._feed, lines(self._db, self._feed.id)
+        dest, states = self._dest, lines(self._db, self._dest.id)
         errors = {
-            id: f"{h.name}: {states[id].error}" for id, h in feed.hosts.items() if id in states and states[id].error
+            id: f"{h.name}: {states[id].error}" for id, h in dest.hosts.items() if id in states and states[id].error
         }
-        if feed.recipients:
-            selected = Selection(**destination_row(self._db, feed.id).selection).host(feed.recipients)
+        if dest.recipients:
+            selected = Selection(**destination_row(self._db, dest.id).selection).host(dest.recipients)
             errors |= {SELECTED: errors[selected]} if selected in errors else {}
         if not errors:
             return transfers.c.error
@@ -96,7 +96,7 @@ class Search:
 
     def metadata(self, stored: str) -> dict[str, str]:
         """A file's metadata over the Destination's, from `OF_FILE["metadata"]`."""
-        return self._feed.spec.metadata | dict(json.loads(stored))
+        return self._dest.spec.metadata | dict(json.loads(stored))
 
     def _condition(self, condition: Condition) -> Where:
         key, sign, value = condition
@@ -108,19 +108,19 @@ class Search:
 
     def _holds(self, key: str, sign: str, value: Any) -> Where:
         match KEYS[key]:
-            case Kind.TEXT:
+            case KeyKind.TEXT:
                 return self._text(key, value)
-            case Kind.STATUS:
+            case KeyKind.STATUS:
                 return transfers.c.status.in_(value)
-            case Kind.TIME:
+            case KeyKind.TIME:
                 return _compared(OF_TRANSFER[key], sign, value)
-            case Kind.FLAG:
+            case KeyKind.FLAG:
                 return _flag(key) if value else ~_flag(key)
         if key == "ts":
             return self._by_metadata(lambda metadata: _step_is(product_step(metadata), sign, value))
         return _on(key, lambda number: _number_is(number, sign, value))
 
-    def _text(self, key: str, pattern: Pattern) -> Where:
+    def _text(self, key: str, pattern: Wildcard) -> Where:
         match key:
             case "host":  # Hosts are named in any letter case, everywhere
                 return transfers.c.host_id.in_(sa.select(hosts.c.id).where(matching(hosts.c.name, pattern.caseless())))

@@ -5,7 +5,7 @@ import time
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.queue.moves import leave_litter, owned, requeue
+from models.queue.moves import note_stale_temporaries, owned, requeue
 from models.queue.tables import history, transfers
 from rules.errors import StoreAwayError, UnreadableCopyError
 from rules.statuses import Status
@@ -24,7 +24,7 @@ def wait(db: Connection, run_id: str, transfer_id: int, error: StoreAwayError) -
     longest = 10 * MINUTE if isinstance(error, UnreadableCopyError) else HOUR  # nothing tells when a copy is mended
     until = time.time() + min(FIRST_WAIT * 2 ** min(tries, 20), longest)
     this, note = owned(run_id, transfer_id), f"{WAITS}{error}"
-    leave_litter(db, this)
+    note_stale_temporaries(db, this)
     requeue(db, this, Status.WAIT, note, error=note, waits_until=until)
 
 

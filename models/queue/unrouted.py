@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from models.catalogue.tables import destinations
 from models.db.ledger import reading
 from models.events import problems
-from models.events.problems import Kind, Problem
+from models.events.problems import Problem, ProblemKind
 from models.queue.tables import RESTING_IN_ERROR, transfers
 from rules.names import command
 from rules.units import counted
@@ -32,4 +32,4 @@ def review(destination_id: int | None = None) -> None:
         )
         for id, name, count, target in rows
     ]
-    problems.update(Kind.UNROUTED, found, destination_id=destination_id)
+    problems.update(ProblemKind.UNROUTED, found, destination_id=destination_id)

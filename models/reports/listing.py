@@ -8,7 +8,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, load_feeds
+from models.catalogue.destinations import Destination, load_destinations
 from models.catalogue.tables import hosts
 from models.db.ledger import batches, reading
 from models.db.portable import Value, among, by_code_point
@@ -20,39 +20,41 @@ from models.reports.summaries import Record
 from rules.columns import COLUMNS, Order, cell
 from rules.errors import InputError
 from rules.metadata import timeline_label
-from rules.search import KEYS, LARGEST_NUMBER, Kind, Query, parse_moment
+from rules.search import KEYS, LARGEST_NUMBER, KeyKind, Query, parse_moment
 from rules.statuses import Status
 from rules.units import format_time
 
 NEWEST_FIRST = (Order("id", descending=True),)
 RECENT = 20_000  # transfers, of all Destinations, among which a page of the newest is looked for first
 
-_TIMES = [name for name in COLUMNS if KEYS.get(name) is Kind.TIME]
+_TIMES = [name for name in COLUMNS if KEYS.get(name) is KeyKind.TIME]
 _FROM_METADATA = {"label": timeline_label, "metadata": cell}
 WITH_FILE_AND_HOST = transfers.join(files).outerjoin(hosts, hosts.c.id == transfers.c.host_id)
 
 
-class Listing:
+class TransferList:
     """The transfers of a Destination that meet a condition."""
 
-    def __init__(self, db: Connection, feed: Feed, where: Where) -> None:
-        self._db, self._feed, self._where = db, feed, where
-        self._search = Search(db, feed)
+    def __init__(self, db: Connection, dest: Destination, where: Where) -> None:
+        self._db, self._dest, self._where = db, dest, where
+        self._search = Search(db, dest)
 
     @classmethod
-    def matching(cls, db: Connection, feed: Feed, query: Query) -> "Listing":
-        return cls(db, feed, Search(db, feed).where(query))
+    def matching(cls, db: Connection, dest: Destination, query: Query) -> "TransferList":
+        return cls(db, dest, Search(db, dest).where(query))
 
     @classmethod
-    def timeline(cls, db: Connection, feed: Feed, text: str, since: float, until: float | None = None) -> "Listing":
+    def timeline(
+        cls, db: Connection, dest: Destination, text: str, since: float, until: float | None = None
+    ) -> "TransferList":
         """Those of a window in time that hold a text, literally and in any letter case."""
-        return cls(db, feed, Search(db, feed).timeline(text, since, until))
+        return cls(db, dest, Search(db, dest).timeline(text, since, until))
 
     def count(self) -> int:
         return cast(int, self._db.scalar(sa.select(sa.func.count()).where(self._search.mine, self._where)))
 
     def page(self, sort: Sequence[Order] = NEWEST_FIRST, limit: int | None = None, offset: int = 0) -> list[Record]:
-        return _records(self._db, self._feed, self.ids(sort, limit, offset))
+        return _records(self._db, self._dest, self.ids(sort, limit, offset))
 
     def ids(self, sort: Sequence[Order] = (), limit: int | None = None, offset: int = 0) -> list[int]:
         """In that order, with empty values last and ties in order of arrival. A limit of 0 is none."""
@@ -67,7 +69,7 @@ class Listing:
         if limit and tuple(sort) == NEWEST_FIRST:
             # No index has a Destination's transfers by id. This saves sorting them all for the usual page.
             newest = self._db.scalar(sa.select(sa.func.max(transfers.c.id))) or 0
-            recent = query.where(transfers.c.id > newest - RECENT, transfers.c.destination_id + 0 == self._feed.id)
+            recent = query.where(transfers.c.id > newest - RECENT, transfers.c.destination_id + 0 == self._dest.id)
             if len(ids := list(self._db.scalars(recent))) == limit:
                 return ids
         return list(self._db.scalars(query.where(self._search.mine)))
@@ -113,17 +115,17 @@ def window(since: str, until: str | None) -> tuple[float, float | None]:
     return start, end
 
 
-def stream(feed: Feed, ids: Sequence[int]) -> Iterator[Record]:
+def stream(dest: Destination, ids: Sequence[int]) -> Iterator[Record]:
     """The records of any number of transfers. A slow reader holds no connection."""
     for batch in batches(ids):
         with reading() as db:
-            records = _records(db, feed, batch)
+            records = _records(db, dest, batch)
         yield from records
 
 
-def _records(db: Connection, feed: Feed, ids: Sequence[int]) -> list[Record]:
+def _records(db: Connection, dest: Destination, ids: Sequence[int]) -> list[Record]:
     """In the order given, without those that have been deleted since."""
-    search = Search(db, feed)
+    search = Search(db, dest)
     values = OF_TRANSFER | OF_FILE | {"host": hosts.c.name, "error": search.error, "label": sa.null()}
     query = sa.select(*(values[name].label(name) for name in COLUMNS)).select_from(WITH_FILE_AND_HOST)
     found = {}
@@ -142,14 +144,14 @@ def transfer(db: Connection, id: int) -> Record:
     `renamed` says that `delivered` differs from `target`. `verified` is what the Host confirmed of a DONE one.
     """
     its = sa.select(transfers.c.destination_id).where(transfers.c.id == id)
-    for feed in load_feeds(db, db.scalars(its) if 0 < id <= LARGEST_NUMBER else []):
-        for record in _records(db, feed, [id]):
+    for dest in load_destinations(db, db.scalars(its) if 0 < id <= LARGEST_NUMBER else []):
+        for record in _records(db, dest, [id]):
             rows = db.execute(sa.select(history).where(history.c.transfer_id == id).order_by(history.c.id))
             tried = attempts.read(db, id)
             return record | {
                 "attempts": tried,
                 "verified": tried[-1]["verified"] if tried and record["status"] == Status.DONE else None,
-                "destination": feed.name,
+                "destination": dest.name,
                 "renamed": record["delivered"] not in (None, record["target"]),
                 "history": [{"at": format_time(row.at), "status": row.status, "note": row.note} for row in rows],
             }

@@ -6,13 +6,13 @@ from typing import cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, FeedHost, all_hosts
+from models.catalogue.destinations import Destination, Host, all_hosts
 from models.catalogue.tables import associations, destinations, hosts, synced
 from models.db.portable import among
 from models.hosts import probes
 from models.queue.search import OF_FILE, OF_TRANSFER, Search
 from models.queue.tables import Transfer, transfers
-from models.reports.listing import WITH_FILE_AND_HOST, Listing
+from models.reports.listing import WITH_FILE_AND_HOST, TransferList
 from models.reports.summaries import Record
 from rules.columns import TIMELINE
 from rules.metadata import timeline_label
@@ -21,7 +21,7 @@ MOST_PROBES = 500
 _USES = sa.select(destinations.c.name, *associations.c["host_id", "priority", "error", "down_since"]).join(associations)
 
 
-def _host_record(host: FeedHost, uses: list[Record]) -> Record:
+def _host_record(host: Host, uses: list[Record]) -> Record:
     spec = host.spec
     return {"name": host.name, "type": spec.type, "url": spec.url, "enabled": spec.enabled, "destinations": uses}
 
@@ -33,7 +33,7 @@ def host_list(db: Connection) -> list[Record]:
     return [_host_record(host, uses.get(host.id, [])) for host in all_hosts(db)]
 
 
-def host_detail(db: Connection, host: FeedHost) -> Record:
+def host_detail(db: Connection, host: Host) -> Record:
     """With its probes, oldest first, and each Destination's last discovery on it."""
     query = _USES.add_columns(associations.c.discovery_report).where(associations.c.host_id == host.id)
     uses = [
@@ -43,10 +43,10 @@ def host_detail(db: Connection, host: FeedHost) -> Record:
     return _host_record(host, uses) | {"probes": probes.latest(db, host.id, MOST_PROBES)}
 
 
-def used_elsewhere(db: Connection, feed: Feed) -> list[str]:
+def used_elsewhere(db: Connection, dest: Destination) -> list[str]:
     """Those of its Hosts that another Destination has too."""
-    others = associations.c.host_id.in_(feed.hosts) & (associations.c.destination_id != feed.id)
-    return [feed.hosts[id].name for id in db.scalars(sa.select(associations.c.host_id).where(others).distinct())]
+    others = associations.c.host_id.in_(dest.hosts) & (associations.c.destination_id != dest.id)
+    return [dest.hosts[id].name for id in db.scalars(sa.select(associations.c.host_id).where(others).distinct())]
 
 
 def names(db: Connection) -> dict[str, list[str]]:
@@ -68,14 +68,14 @@ def transfer_row(db: Connection, id: int) -> Transfer:
     return cast(Transfer, db.execute(sa.select(transfers).where(transfers.c.id == id)).one())
 
 
-def timeline(db: Connection, feed: Feed, text: str, since: float, until: float | None, most: int) -> Record:
+def timeline(db: Connection, dest: Destination, text: str, since: float, until: float | None, most: int) -> Record:
     """The latest `most` that match, as rows of `columns` with times in seconds: records would take too long."""
-    search = Search(db, feed)
+    search = Search(db, dest)
     where = search.timeline(text, since, until)
     ids = sorted(
         db.scalars(sa.select(transfers.c.id).where(search.mine, where).order_by(transfers.c.id.desc()).limit(most))
     )
-    total = len(ids) if len(ids) < most else Listing(db, feed, where).count()
+    total = len(ids) if len(ids) < most else TransferList(db, dest, where).count()
     values = OF_TRANSFER | OF_FILE | {"host": hosts.c.name, "label": OF_FILE["metadata"]}
     query = sa.select(*(values[name].label(name) for name in TIMELINE)).where(among(transfers.c.id, ids))
     query = query.select_from(WITH_FILE_AND_HOST)

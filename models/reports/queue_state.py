@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, lines
+from models.catalogue.destinations import Destination, lines
 from models.catalogue.tables import associations, destinations
 from models.db.ledger import batches
 from models.queue import marks
@@ -22,34 +22,34 @@ SAMPLE = 5000  # the latest deliveries, from which the rate is taken
 ABOUT_TO_RETRY = 5.0  # seconds: a file that is tried again within this long counts as due
 
 
-class Group(NamedTuple):
+class FileCount(NamedTuple):
     files: int
     bytes: int
     first_at: float | None  # when the first of their waits ends
     error: str | None  # one of theirs
 
 
-def _group(db: Connection, feed: Feed, where: Where) -> Group:
+def _group(db: Connection, dest: Destination, where: Where) -> FileCount:
     query = sa.select(
         sa.func.count(), sa.func.sum(files.c.size), sa.func.min(transfers.c.waits_until), sa.func.max(transfers.c.error)
     )
     count, size, first_at, error = db.execute(
-        query.select_from(transfers.join(files)).where(transfers.c.destination_id == feed.id, where)
+        query.select_from(transfers.join(files)).where(transfers.c.destination_id == dest.id, where)
     ).one()
-    return Group(count, int(size or 0), first_at, error)
+    return FileCount(count, int(size or 0), first_at, error)
 
 
 class Backlog(NamedTuple):
-    to_retrieve: Group
-    due: Group  # with those being sent
-    following: Group  # waiting for other files
-    scheduled: Group
-    retrying: Group
-    held: Group
-    failed: Group  # in the last day
+    to_retrieve: FileCount
+    due: FileCount  # with those being sent
+    following: FileCount  # waiting for other files
+    scheduled: FileCount
+    retrying: FileCount
+    held: FileCount
+    failed: FileCount  # in the last day
 
 
-def backlog(db: Connection, feed: Feed) -> Backlog:
+def backlog(db: Connection, dest: Destination) -> Backlog:
     now, status = time.time(), transfers.c.status
     waits = status.in_(QUEUED) & (transfers.c.waits_until > now)
     ready = status.in_([*QUEUED, Status.EXEC]) & (sa.func.coalesce(transfers.c.waits_until, 0) <= now)
@@ -62,7 +62,7 @@ def backlog(db: Connection, feed: Feed) -> Backlog:
         status == Status.HOLD,
         (status == Status.FAIL) & (transfers.c.finished_at > now - DAY),
     )
-    return Backlog(*(_group(db, feed, where) for where in groups))
+    return Backlog(*(_group(db, dest, where) for where in groups))
 
 
 def destinations_with_work(db: Connection) -> set[int]:
@@ -74,9 +74,9 @@ def destinations_with_work(db: Connection) -> set[int]:
     return {*db.scalars(sa.select(destinations.c.id).where(queued)), *db.scalars(asked)}
 
 
-def recent_rate(db: Connection, feed: Feed) -> tuple[float, float] | None:
+def recent_rate(db: Connection, dest: Destination) -> tuple[float, float] | None:
     """Files and bytes a second while it was delivering lately; None if it hasn't been."""
-    done = (transfers.c.destination_id == feed.id) & (transfers.c.status == Status.DONE)
+    done = (transfers.c.destination_id == dest.id) & (transfers.c.status == Status.DONE)
     query = sa.select(*transfers.c["started_at", "finished_at"], files.c.size).join(files)
     query = query.where(done, transfers.c.finished_at > time.time() - RECENT)
     rows = db.execute(query.order_by(transfers.c.finished_at.desc()).limit(SAMPLE)).all()
@@ -87,9 +87,9 @@ def recent_rate(db: Connection, feed: Feed) -> tuple[float, float] | None:
     return (len(rows) / busy, sum(row.size or 0 for row in rows) / busy) if busy else None
 
 
-def find_transfer(db: Connection, feed: Feed, name: str) -> Transfer | None:
+def find_transfer(db: Connection, dest: Destination, name: str) -> Transfer | None:
     """The latest transfer with that target; or else with that path at its origin, or that last segment."""
-    latest = sa.select(transfers).where(transfers.c.destination_id == feed.id).order_by(transfers.c.id.desc()).limit(1)
+    latest = sa.select(transfers).where(transfers.c.destination_id == dest.id).order_by(transfers.c.id.desc()).limit(1)
 
     def ends_so(column: sa.ColumnElement[str]) -> Where:
         return (column == name) | column.endswith(f"/{name}", autoescape=True)
@@ -100,8 +100,8 @@ def find_transfer(db: Connection, feed: Feed, name: str) -> Transfer | None:
     )
 
 
-def first_follower(db: Connection, feed: Feed) -> Transfer | None:
-    following = sa.select(transfers).where(sa.text(WAITS_FOR), transfers.c.destination_id == feed.id, BLOCKED)
+def first_follower(db: Connection, dest: Destination) -> Transfer | None:
+    following = sa.select(transfers).where(sa.text(WAITS_FOR), transfers.c.destination_id == dest.id, BLOCKED)
     return cast(Transfer | None, db.execute(following.order_by(transfers.c.id).limit(1)).first())
 
 
@@ -114,23 +114,23 @@ def awaited_by(db: Connection, transfer: Transfer) -> Transfer | None:
     return cast(Transfer | None, first)
 
 
-def ahead_of(db: Connection, feed: Feed, transfer: Transfer) -> Group:
+def ahead_of(db: Connection, dest: Destination, transfer: Transfer) -> FileCount:
     """The due files that go before this one."""
     place, its = sa.tuple_(transfers.c.scheduled_at, transfers.c.id), (transfer.scheduled_at, transfer.id)
-    sooner = place > its if feed.spec.options.scheduler.order == "newest" else place < its
+    sooner = place > its if dest.spec.options.scheduler.order == "newest" else place < its
     before = (transfers.c.priority < transfer.priority) | ((transfers.c.priority == transfer.priority) & sooner)
-    return _group(db, feed, transfers.c.status.in_(QUEUED) & transfers.c.waits_until.is_(None) & before)
+    return _group(db, dest, transfers.c.status.in_(QUEUED) & transfers.c.waits_until.is_(None) & before)
 
 
-def outstanding(db: Connection, feed: Feed) -> list[str]:
+def outstanding(db: Connection, dest: Destination) -> list[str]:
     """What is requested, being discovered, settling, retrieved, due or running; empty when nothing is.
 
     Work moves from each of these to the next, so they are read in that order and none slips between.
     """
     found = [
-        f"discovery on {feed.hosts[id].name}"
-        for id, line in lines(db, feed.id).items()
-        if id in feed.sources and (line.discovery_requested_at or line.discovery_run_id)
+        f"discovery on {dest.hosts[id].name}"
+        for id, line in lines(db, dest.id).items()
+        if id in dest.sources and (line.discovery_requested_at or line.discovery_run_id)
     ]
     horizon = sa.case((transfers.c.status == Status.RETR, time.time() + ABOUT_TO_RETRY), else_=time.time())
     due = transfers.c.waits_until.is_(None) | (transfers.c.waits_until <= horizon)
@@ -138,11 +138,11 @@ def outstanding(db: Connection, feed: Feed) -> list[str]:
         "to retrieve": (Status.SCHE, Status.FETC),
         "to deliver": (*QUEUED, Status.EXEC),
     }
-    if feed.opens_at():
+    if dest.opens_at():
         stages["to deliver"] = (Status.EXEC,)
     for stage, statuses in stages.items():
         query = sa.select(sa.func.count()).where(
-            transfers.c.destination_id == feed.id, transfers.c.status.in_(statuses)
+            transfers.c.destination_id == dest.id, transfers.c.status.in_(statuses)
         )
         if count := db.scalar(query.where(due, ~BLOCKED)):  # the file that it waits for counts, if that is due
             found.append(f"{counted(count, 'file')} {stage}")

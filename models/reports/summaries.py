@@ -8,7 +8,7 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, FeedHost, destination_row, lines
+from models.catalogue.destinations import Destination, Host, destination_row, lines
 from models.catalogue.tables import AssociationRow, DestinationRow, associations, destinations
 from models.cluster import slots
 from models.db.portable import among
@@ -43,9 +43,9 @@ def count_by_status(db: Connection, destination_id: int, statuses: Sequence[Stat
     return Counter({status: count for status, count in rows})
 
 
-def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] = tuple(Status)) -> list[Record]:
+def summaries(db: Connection, dests: Sequence[Destination], statuses: Sequence[Status] = tuple(Status)) -> list[Record]:
     """Three queries, however many Destinations. Leaving DONE out of `statuses` saves most of the counting."""
-    ids = [feed.id for feed in feeds]
+    ids = [dest.id for dest in dests]
     # Counting each range of the index is several times faster than grouping.
     its = sa.select(sa.func.count()).where(transfers.c.destination_id == destinations.c.id)
     counting = [its.where(transfers.c.status == status).scalar_subquery().label(status.value) for status in statuses]
@@ -57,72 +57,76 @@ def summaries(db: Connection, feeds: Sequence[Feed], statuses: Sequence[Status] 
     states: dict[int, dict[int, AssociationRow]] = defaultdict(dict)
     for line in db.execute(_TROUBLED.where(among(associations.c.destination_id, ids))):
         states[line.destination_id][line.host_id] = cast(AssociationRow, line)
-    missed = alarms.missed_by_destination(db, [feed.id for feed in feeds if feed.spec.expect])
+    missed = alarms.missed_by_destination(db, [dest.id for dest in dests if dest.spec.expect])
     noted = known_problems.by_destination(db, ids)
     return [
         {
-            "name": feed.name,
-            "type": feed.spec.type,
-            "status": row.state if feed.spec.enabled else "disabled",
-            "show_in_monitor": feed.spec.show_in_monitor,
-            "queued": sum(count for status, count in counts[feed.id].items() if status not in FINISHED),
-            "transfers": counts[feed.id],
+            "name": dest.name,
+            "type": dest.spec.type,
+            "status": row.state if dest.spec.enabled else "disabled",
+            "show_in_monitor": dest.spec.show_in_monitor,
+            "queued": sum(count for status, count in counts[dest.id].items() if status not in FINISHED),
+            "transfers": counts[dest.id],
             "stored": row.stored,
             "last_transfer": _time(row.last_transfer_at),
             "problems": [
-                *_problems(feed, row, states[feed.id], noted[feed.id]),
-                *missed.get(feed.id, []),
-                *failed.get(feed.id, []),
+                *_problems(dest, row, states[dest.id], noted[dest.id]),
+                *missed.get(dest.id, []),
+                *failed.get(dest.id, []),
             ],
         }
-        for feed in feeds
-        if (row := rows.get(feed.id))
+        for dest in dests
+        if (row := rows.get(dest.id))
     ]
 
 
-def summary(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Status)) -> Record:
-    for record in summaries(db, [feed], statuses):
+def summary(db: Connection, dest: Destination, statuses: Sequence[Status] = tuple(Status)) -> Record:
+    for record in summaries(db, [dest], statuses):
         return record
     raise InputError("the Destination has been removed")
 
 
-def problems(db: Connection, feed: Feed) -> list[str]:
-    noted = known_problems.by_destination(db, [feed.id])[feed.id]
-    return _problems(feed, destination_row(db, feed.id), lines(db, feed.id), noted)
+def problems(db: Connection, dest: Destination) -> list[str]:
+    noted = known_problems.by_destination(db, [dest.id])[dest.id]
+    return _problems(dest, destination_row(db, dest.id), lines(db, dest.id), noted)
 
 
-def _problems(feed: Feed, row: DestinationRow, states: dict[int, AssociationRow], noted: list[Problem]) -> list[str]:
+def _problems(
+    dest: Destination, row: DestinationRow, states: dict[int, AssociationRow], noted: list[Problem]
+) -> list[str]:
     found = [f"held because {row.state_reason}"] if row.state_reason else []
-    found += dict.fromkeys(problem.message for problem in (*noted, *misread.problems_of(feed)))
+    found += dict.fromkeys(problem.message for problem in (*noted, *misread.problems_of(dest)))
     if row.full_since:
         found.append(f"the store has had no room for it since {format_time(row.full_since)}")
-    if feed.disseminates and not feed.recipients and not feed.waits_for_settings(Pool.DISSEMINATION):
+    if dest.disseminates and not dest.recipients and not dest.waits_for_settings(Pool.DISSEMINATION):
         found.append("every Dissemination Host is disabled")
     for id, line in states.items():
-        if (host := feed.hosts.get(id)) and host.spec.enabled and line.error:
+        if (host := dest.hosts.get(id)) and host.spec.enabled and line.error:
             found.append(f"{host.name}: {line.error}")
     return found
 
 
-def detail(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Status)) -> Record:
+def detail(db: Connection, dest: Destination, statuses: Sequence[Status] = tuple(Status)) -> Record:
     """One Destination, with its Hosts, limits and activity."""
-    selection, states = Selection(**destination_row(db, feed.id).selection), lines(db, feed.id)
-    selected = selection.host(feed.recipients) if feed.recipients else None
+    selection, states = Selection(**destination_row(db, dest.id).selection), lines(db, dest.id)
+    selected = selection.host(dest.recipients) if dest.recipients else None
     busy = sa.select(transfers.c.host_id).where(
-        transfers.c.run_id.is_not(None), transfers.c.destination_id + 0 == feed.id
+        transfers.c.run_id.is_not(None), transfers.c.destination_id + 0 == dest.id
     )
     running = Counter(db.scalars(busy))
-    holding = Counter(tag for seat in slots.seats(db) if seat.granted_at is not None for tag in seat.limits)
+    holding = Counter(
+        tag for request in slots.slot_requests(db) if request.granted_at is not None for tag in request.limits
+    )
 
-    def host_record(host: FeedHost) -> Record:
+    def host_record(host: Host) -> Record:
         line = states[host.id]
         # A lane claims its next file just before it renames the last, and the two count as one.
-        active = min(running[host.id], holding[line_tag(feed.name, host.name)])
+        active = min(running[host.id], holding[line_tag(dest.name, host.name)])
         return {
             "name": host.name,
             "type": host.spec.type,
             "url": host.spec.url,
-            "priority": feed.spec.hosts.get(host.name),
+            "priority": dest.spec.hosts.get(host.name),
             "enabled": host.spec.enabled,
             "selected": host.id == selected,
             "retries_used": selection.failures if host.id == selected else 0,
@@ -131,22 +135,22 @@ def detail(db: Connection, feed: Feed, statuses: Sequence[Status] = tuple(Status
             "active_everywhere": holding[f"shared-{host_tag(host.name)}"],
             "max_connections": host.spec.max_connections,
             "shared": host.spec.options.ectrans.shared_connection_limit,
-            "upper_bound": upper_bound(feed.limits(host)),
+            "upper_bound": upper_bound(dest.limits(host)),
             "failures": line.failures,
             "down_since": _time(line.down_since),
             "error": line.error,
-            "discovers": host.id in feed.sources,
+            "discovers": host.id in dest.sources,
             "discovery_requested": line.discovery_requested_at is not None,
             "discovering": line.discovery_run_id is not None,
             "last_discovery": line.discovery_report
             and line.discovery_report | {"at": _time(line.discovery_report["at"])},
         }
 
-    return summary(db, feed, statuses) | {
-        "comment": feed.spec.comment,
-        "max_connections": feed.spec.max_connections,
+    return summary(db, dest, statuses) | {
+        "comment": dest.spec.comment,
+        "max_connections": dest.spec.max_connections,
         "paused_until": _time(selection.paused_until) if selection.paused_until > time.time() else None,
-        "hosts": [host_record(host) for host in feed.hosts.values()],
+        "hosts": [host_record(host) for host in dest.hosts.values()],
     }
 
 

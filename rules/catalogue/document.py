@@ -38,7 +38,7 @@ class Document:
     def __init__(self, content: bytes) -> None:
         if len(content) > LARGEST_FILE:
             raise InputError(f"a catalogue is at most {LARGEST_FILE >> 20} MiB")
-        self._source = pitfalls.Source(content)
+        self._source = pitfalls.YamlText(content)
         self.blank: list[Where] = []
         """The fields that are left out of `values`, because they were given no value."""
         self._lines: dict[Where, int] = {}

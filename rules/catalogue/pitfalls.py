@@ -25,7 +25,7 @@ def in_event(event: yaml.NodeEvent) -> str | None:
     return None
 
 
-class Source:
+class YamlText:
     """The text of a document that libyaml has read."""
 
     def __init__(self, content: bytes) -> None:

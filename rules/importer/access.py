@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from rules.errors import InputError
-from rules.importer.backup import Host
+from rules.importer.backup import OldHost
 from rules.importer.report import SECRET_WORD, Notes
 from rules.language.source import Span
 from rules.properties.cloud import BUCKET
@@ -26,7 +26,7 @@ _QUERY = re.compile(r"\?([\w.-]+=[^\s{}]*)[ \t]*$", re.MULTILINE)
 class Access:
     """Takes what concerns it out of `properties` and `directory`. An `InputError` leaves the Host out."""
 
-    def __init__(self, host: Host, module: str, properties: dict[str, str], notes: Notes) -> None:
+    def __init__(self, host: OldHost, module: str, properties: dict[str, str], notes: Notes) -> None:
         self.module, self.properties, self.directory = module, properties, host.dir.replace("\r\n", "\n").strip()
         self.secrets: dict[str, Any] = {}
         self._host, self._notes = host, notes

@@ -27,7 +27,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-class Record(BaseModel):
+class OldRecord(BaseModel):
     """As in OpenECPDS's own import, a number that is left out is 0 and a flag is off."""
 
     model_config = ConfigDict(
@@ -54,7 +54,7 @@ class Record(BaseModel):
         return [to_camel(field) for field in fields if getattr(self, field)]
 
 
-class _Scheduled(Record):
+class _Scheduled(OldRecord):
     """What Hosts and Destinations both have. Times are in milliseconds."""
 
     comment: str = Field(default="", repr=False)
@@ -74,7 +74,7 @@ class _Scheduled(Record):
         return "" if name == "none" else name
 
 
-class Host(_Scheduled):
+class OldHost(_Scheduled):
     nickname: str = ""
     type: str = ""
     host: str = Field(default="", repr=False)
@@ -99,7 +99,7 @@ class Host(_Scheduled):
         return self.kind == "acquisition"
 
 
-class Destination(_Scheduled):
+class OldDestination(_Scheduled):
     name: str
     type: int = 0
     country_iso: str = ""
@@ -125,37 +125,37 @@ class Destination(_Scheduled):
     mail_on_update: bool = False
 
 
-class Association(Record):
+class OldAssociation(OldRecord):
     priority: int = 0
     host: dict[str, Any] = Field(repr=False)
 
 
-class Feed(Record):
+class BackupFile(OldRecord):
     """Its parts are read one by one, so that a bad one doesn't stop the rest."""
 
     destination: dict[str, Any] = Field(repr=False)
-    associations: list[Association] = Field(default_factory=list, fail_fast=True)
+    associations: list[OldAssociation] = Field(default_factory=list, fail_fast=True)
 
 
-class Alias(Record):
+class Alias(OldRecord):
     alias_from: str
     alias_to: str
 
 
-class Module(Record):
+class Module(OldRecord):
     name: str = ""
     active: bool = True
 
 
-class Method(Record):
+class Method(OldRecord):
     name: str
     active: bool = True
     ectrans_module_name: str = ""
     ectrans_module: Module = Field(default_factory=Module)
 
 
-class Backup(Record):
-    destinations: list[Feed] = Field(max_length=MOST_OF_A_KIND, fail_fast=True)
+class Backup(OldRecord):
+    destinations: list[BackupFile] = Field(max_length=MOST_OF_A_KIND, fail_fast=True)
     aliases: list[Alias] = Field(default_factory=list, fail_fast=True)
     methods: list[Method] = Field(default_factory=list, fail_fast=True)
 

@@ -8,7 +8,7 @@ from rules.catalogue.destinations import DestinationSpec
 from rules.catalogue.groups import GroupSpec
 from rules.catalogue.hosts import HostSpec, HostType
 from rules.importer.aliases import alias_rule, force_rule
-from rules.importer.backup import Destination
+from rules.importer.backup import OldDestination
 from rules.importer.groups import group_fields
 from rules.importer.hosts import NEEDS_A_BLOCK, note_absent
 from rules.importer.properties import honoured, read_properties
@@ -30,7 +30,7 @@ _WITHOUT_COUNTERPART = {
 
 
 def translate_destination(
-    destination: Destination,
+    destination: OldDestination,
     hosts: Mapping[str, tuple[int, HostSpec]],
     receivers: Mapping[str, str],
     groups: Mapping[str, GroupSpec],
@@ -72,7 +72,7 @@ def _holds_files(properties: dict[str, str]) -> bool:
     return bool(scheduler.delay or scheduler.standby == "yes" or scheduler.force)
 
 
-def _labels(destination: Destination, notes: Notes) -> dict[str, Any]:
+def _labels(destination: OldDestination, notes: Notes) -> dict[str, Any]:
     kind, country = _TYPES.get(destination.type), destination.country_iso.strip()
     if not kind:
         kind = f"Type {destination.type}"
@@ -85,7 +85,7 @@ def _labels(destination: Destination, notes: Notes) -> dict[str, Any]:
     return {name: text for name, text in labels.items() if text}
 
 
-def _scheduling(destination: Destination, hosts: list[HostSpec], notes: Notes) -> dict[str, Any]:
+def _scheduling(destination: OldDestination, hosts: list[HostSpec], notes: Notes) -> dict[str, Any]:
     note_absent(destination.absent(*_SCHEDULING), notes)
     fields: dict[str, Any] = {
         "enabled": destination.active,
@@ -121,7 +121,7 @@ def _scheduling(destination: Destination, hosts: list[HostSpec], notes: Notes) -
     return fields
 
 
-def _note_the_rest(destination: Destination, notes: Notes) -> None:
+def _note_the_rest(destination: OldDestination, notes: Notes) -> None:
     for name, reason in _WITHOUT_COUNTERPART.items():
         notes.add("ignored", destination.switched_on(name), reason)
     mails = destination.switched_on("mail_on_start", "mail_on_end", "mail_on_error", "mail_on_update")

@@ -5,17 +5,17 @@ from typing import Any
 
 from rules.catalogue.fields import DEFAULT_GROUP
 from rules.catalogue.groups import GroupSpec
-from rules.importer.backup import Destination, Host
+from rules.importer.backup import OldDestination, OldHost
 from rules.importer.report import Notes
 from rules.names import slug
 
 
-def group_of(destination: Destination, declared: Mapping[str, GroupSpec]) -> str:
+def group_of(destination: OldDestination, declared: Mapping[str, GroupSpec]) -> str:
     name = slug(destination.transfer_group_name.strip())
     return name if name in declared else DEFAULT_GROUP
 
 
-def group_fields(destination: Destination, declared: Mapping[str, GroupSpec], notes: Notes) -> dict[str, Any]:
+def group_fields(destination: OldDestination, declared: Mapping[str, GroupSpec], notes: Notes) -> dict[str, Any]:
     """The Destination's `transfer_group` and `backup`."""
     written, name = destination.transfer_group_name.strip(), group_of(destination, declared)
     fields: dict[str, Any] = {} if name == DEFAULT_GROUP else {"transfer_group": name}
@@ -29,7 +29,7 @@ def group_fields(destination: Destination, declared: Mapping[str, GroupSpec], no
     return fields
 
 
-def continental_mover(host: Host, group: GroupSpec) -> str | None:
+def continental_mover(host: OldHost, group: GroupSpec) -> str | None:
     """The Mover that is called as a Proxy Host is, or as its server is."""
     server = host.host.strip()
     wanted = [slug(name) for name in (host.nickname.strip(), server, server.partition(".")[0])]

@@ -11,7 +11,7 @@ from rules.catalogue.hosts import Filter, HostSpec
 from rules.errors import InputError
 from rules.importer import listings
 from rules.importer.access import MODULES, Access
-from rules.importer.backup import Host, Method
+from rules.importer.backup import Method, OldHost
 from rules.importer.properties import honoured, read_properties
 from rules.importer.report import Notes
 from rules.importer.templates import template
@@ -43,7 +43,7 @@ class TranslatedHost:
     secrets: dict[str, Any] = field(repr=False)
 
 
-def translate_host(host: Host, methods: Mapping[str, Method], mover: str | None, notes: Notes) -> TranslatedHost:
+def translate_host(host: OldHost, methods: Mapping[str, Method], mover: str | None, notes: Notes) -> TranslatedHost:
     """A Host with anything to fix is disabled. An `InputError` says why it must be left out.
 
     `mover` is the one whose store a Proxy Host reaches.
@@ -71,7 +71,7 @@ def translate_host(host: Host, methods: Mapping[str, Method], mover: str | None,
     return TranslatedHost(spec, access.secrets)
 
 
-def _module(host: Host, methods: Mapping[str, Method], notes: Notes) -> str:
+def _module(host: OldHost, methods: Mapping[str, Method], notes: Notes) -> str:
     name = host.transfer_method_name.strip()
     if not (method := methods.get(name.lower())):
         if (module := name.lower().removeprefix("generic")) not in MODULES:
@@ -86,7 +86,7 @@ def _module(host: Host, methods: Mapping[str, Method], notes: Notes) -> str:
     return module
 
 
-def _limits(host: Host, access: Access, notes: Notes) -> dict[str, Any]:
+def _limits(host: OldHost, access: Access, notes: Notes) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "max_connections": number(host.max_connections),
         "retry_count": max(number(host.retry_count), 1),
@@ -122,7 +122,7 @@ def note_absent(settings: list[str], notes: Notes) -> None:
     notes.add("check", settings, "not in the backup, so taken as 0 or off, as OpenECPDS's own import does")
 
 
-def _labels(host: Host, notes: Notes) -> dict[str, str]:
+def _labels(host: OldHost, notes: Notes) -> dict[str, str]:
     notes.add("ignored", host.switched_on("mail_on_error", "mail_on_success", "notify_once"), NEEDS_A_BLOCK)
     if host.transfer_group_name.strip():
         notes.add("ignored", "transferGroupName", "its Destination's Movers connect to it; `movers` narrows them")
@@ -131,7 +131,7 @@ def _labels(host: Host, notes: Notes) -> dict[str, str]:
     return {name: text for name, text in labels.items() if text}
 
 
-def _properties(host: Host, access: Access, notes: Notes) -> dict[str, str]:
+def _properties(host: OldHost, access: Access, notes: Notes) -> dict[str, str]:
     module, speed = access.module, "retrieval" if host.acquires else "upload"
     unused = {*MODULES, "ecauth", "test", "upload" if host.acquires else "acquisition"} - {module}
     idle = [key for key in access.properties if key.partition(".")[0] in unused]
@@ -159,7 +159,7 @@ def _properties(host: Host, access: Access, notes: Notes) -> dict[str, str]:
     return honoured(HostProperties, written, defaults, notes)
 
 
-def _safer_defaults(host: Host, access: Access) -> dict[str, str]:
+def _safer_defaults(host: OldHost, access: Access) -> dict[str, str]:
     """The defaults of ours that are kept, though OpenECPDS's differ."""
     module, scheme = access.module, parse_url(access.url).scheme
     plain = scheme in ("http", "webdav") or access.properties.get(f"{module}.url", "").startswith("http:")
@@ -177,7 +177,7 @@ def _safer_defaults(host: Host, access: Access) -> dict[str, str]:
     return kept
 
 
-def _with_directory(spec: HostSpec, host: Host, access: Access, notes: Notes, deletes: bool) -> HostSpec:
+def _with_directory(spec: HostSpec, host: OldHost, access: Access, notes: Notes, deletes: bool) -> HostSpec:
     """One that can't be used is kept as comments, for the operator to correct."""
 
     def checked(directory: str) -> HostSpec:
@@ -198,7 +198,7 @@ def _with_directory(spec: HostSpec, host: Host, access: Access, notes: Notes, de
     return checked(listings.commented(notes.hide(text) or "./") + ("" if host.acquires else f"\n{_MATCHES_NOTHING}"))
 
 
-def _with_old_names(text: str, host: Host, module: str, notes: Notes) -> str:
+def _with_old_names(text: str, host: OldHost, module: str, notes: Notes) -> str:
     """Write out the tokens whose values differ here."""
     names = {
         "$host[nickname]": host.nickname,

@@ -74,7 +74,7 @@ class Notes:
 
 
 @dataclass
-class Entry:
+class ReportEntry:
     """What became of one Host or Destination."""
 
     kind: Kind

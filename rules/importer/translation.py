@@ -14,12 +14,12 @@ from rules.catalogue.groups import GroupSpec
 from rules.catalogue.hosts import HostSpec, HostType
 from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
-from rules.importer.backup import Backup, Destination, Feed, Host
+from rules.importer.backup import Backup, BackupFile, OldDestination, OldHost
 from rules.importer.destinations import translate_destination
 from rules.importer.groups import continental_mover, group_of
 from rules.importer.hosts import TranslatedHost, translate_host
 from rules.importer.names import candidates, destination_names, valid_name
-from rules.importer.report import Entry, Notes, Outcome
+from rules.importer.report import Notes, Outcome, ReportEntry
 from rules.names import slug
 
 # From a URL's scheme and a block's name to the fields of the block that such a Host would read, if there is one.
@@ -39,7 +39,7 @@ class Translation:
 
     catalogue: Catalogue
     blocks: list[Block]
-    report: list[Entry]
+    report: list[ReportEntry]
 
 
 def translate(
@@ -61,7 +61,7 @@ def translate(
         name, notes = names[original], Notes()
         if name in existing.destinations:
             notes.add("ignored", "name", "there is already a Destination of that name, and it is left as it is")
-            entries.append(Entry("Destination", original, name, "skipped", notes.listed()))
+            entries.append(ReportEntry("Destination", original, name, "skipped", notes.listed()))
             continue
         if name != original:
             notes.add("check", "name", "it is not valid or not unique here; $destination gives the new name in paths")
@@ -77,24 +77,28 @@ def translate(
         specs[name] = spec = translate_destination(
             destination, associated, links, existing.groups, notes, is_receiver=bool(senders[original])
         )
-        entries.append(Entry("Destination", original, name, "imported" if spec.enabled else "disabled", notes.listed()))
+        entries.append(
+            ReportEntry("Destination", original, name, "imported" if spec.enabled else "disabled", notes.listed())
+        )
     catalogue = Catalogue.model_construct(hosts=hosts.specs, destinations=specs)
     return Translation(catalogue, hosts.blocks, entries + hosts.entries)
 
 
-def _read_destinations(backup: Backup, originals: list[str]) -> tuple[dict[str, tuple[Destination, Feed]], list[Entry]]:
+def _read_destinations(
+    backup: Backup, originals: list[str]
+) -> tuple[dict[str, tuple[OldDestination, BackupFile]], list[ReportEntry]]:
     """Those that can be read, by name, and an entry for each of the others."""
-    readable: dict[str, tuple[Destination, Feed]] = {}
+    readable: dict[str, tuple[OldDestination, BackupFile]] = {}
     left_out = []
     for original, feed in zip(originals, backup.destinations, strict=True):
         try:
             if original in readable:
                 raise InputError("an earlier Destination in the backup has the same name")
-            readable[original] = Destination.read(feed.destination), feed
+            readable[original] = OldDestination.read(feed.destination), feed
         except InputError as error:
             notes = Notes()
             notes.add("fix", "Destination", str(error))
-            left_out.append(Entry("Destination", original, None, "left out", notes.listed()))
+            left_out.append(ReportEntry("Destination", original, None, "left out", notes.listed()))
     return readable, left_out
 
 
@@ -104,7 +108,7 @@ class _Hosts:
     def __init__(self, backup: Backup, existing: Catalogue, saved_block: SavedBlock) -> None:
         self.specs: dict[str, HostSpec] = {}
         self.blocks: list[Block] = []
-        self.entries: list[Entry] = []
+        self.entries: list[ReportEntry] = []
         self._methods = {method.name.strip().lower(): method for method in backup.methods}
         self._existing, self._saved_block = existing.hosts, saved_block
         self._existing_slugs = {slug(name): name for name in existing.hosts}
@@ -112,10 +116,10 @@ class _Hosts:
         self._proxies: dict[str, str | None] = {**proxy_hosts(existing)}  # by Mover
         self._slugs: set[str] = set()
         self._block_names: set[str] = set()
-        self._by_record: dict[str, Entry] = {}
-        self._by_result: dict[str, Entry] = {}
+        self._by_record: dict[str, ReportEntry] = {}
+        self._by_result: dict[str, ReportEntry] = {}
 
-    def of(self, feed: Feed, destination: str, group: GroupSpec, notes: Notes) -> dict[str, tuple[int, HostSpec]]:
+    def of(self, feed: BackupFile, destination: str, group: GroupSpec, notes: Notes) -> dict[str, tuple[int, HostSpec]]:
         """One Destination's Hosts, by name, with their priorities."""
         hosts: dict[str, tuple[int, HostSpec]] = {}
         for association in sorted(feed.associations, key=lambda association: association.priority):
@@ -134,10 +138,10 @@ class _Hosts:
             notes.add("check", "associations", "with no Dissemination Host, its own copies of files rest in HOLD")
         return hosts
 
-    def _add(self, written: dict[str, Any], group: GroupSpec) -> Entry:
+    def _add(self, written: dict[str, Any], group: GroupSpec) -> ReportEntry:
         nickname, notes = str(written.get("nickname", "")), Notes()
         try:
-            record = Host.read(written)
+            record = OldHost.read(written)
             mover = continental_mover(record, group) if record.kind == "proxy" else None
             if mover and mover in self._proxies:
                 return self._proxy_again(nickname, mover)
@@ -148,7 +152,7 @@ class _Hosts:
             )
             reason = Notes()
             reason.add("fix", "Host", notes.hide(str(cause)))
-            self.entries.append(Entry("Host", nickname, None, "left out", reason.listed()))
+            self.entries.append(ReportEntry("Host", nickname, None, "left out", reason.listed()))
             return self.entries[-1]
         if (result := repr((nickname, host.spec.written(), host.secrets))) not in self._by_result:
             self._by_result[result] = self._name(nickname, host, notes)
@@ -157,14 +161,14 @@ class _Hosts:
             self._proxies[mover] = self._by_result[result].name
         return self._by_result[result]
 
-    def _proxy_again(self, nickname: str, mover: str) -> Entry:
+    def _proxy_again(self, nickname: str, mover: str) -> ReportEntry:
         """A Mover has only one Proxy Host."""
         name = self._proxies[mover]
         if not (entry := next((entry for entry in self.entries if entry.name == name), None)):
-            self.entries.append(entry := Entry("Host", nickname, name, "reused"))
+            self.entries.append(entry := ReportEntry("Host", nickname, name, "reused"))
         return entry
 
-    def _name(self, nickname: str, host: TranslatedHost, notes: Notes) -> Entry:
+    def _name(self, nickname: str, host: TranslatedHost, notes: Notes) -> ReportEntry:
         wanted, spec = valid_name(nickname, "host"), host.spec
         if host.secrets:
             block = self._block(wanted, spec.address.scheme, host.secrets)
@@ -177,7 +181,7 @@ class _Hosts:
         outcome: Outcome = "reused"
         if name not in self._existing:
             self.specs[name], outcome = spec, "imported" if spec.enabled else "disabled"
-        return Entry("Host", nickname, name, outcome, notes.listed())
+        return ReportEntry("Host", nickname, name, outcome, notes.listed())
 
     def _is_free(self, name: str, spec: HostSpec) -> bool:
         if slug(name) in self._slugs or self._existing_slugs.get(slug(name), name) != name:

@@ -18,7 +18,7 @@ MARKER = r"__token(\d+)__"
 filled in when it is evaluated. So a value never becomes code."""
 
 
-class Outcome(NamedTuple):
+class ScriptResult(NamedTuple):
     """What a script gave, in the order of preference. None where it gave nothing."""
 
     returned: object
@@ -31,7 +31,7 @@ class Engine(Protocol):
 
     tokens: tuple[Token, ...]
 
-    def run(self, values: Sequence[Value], texts: Sequence[str]) -> Outcome:
+    def run(self, values: Sequence[Value], texts: Sequence[str]) -> ScriptResult:
         """Run it with the tokens' values, and the same as text. Raises `ScriptError`."""
 
 

@@ -13,7 +13,7 @@ from rules.errors import ScriptError
 from rules.language.source import Span
 from rules.language.tokens import Value, Vocabulary
 from rules.names import printable
-from rules.scripts.engine import MARKER, MEMORY_LIMIT, TIME_LIMIT, Outcome, mark_tokens, too_big, too_slow
+from rules.scripts.engine import MARKER, MEMORY_LIMIT, TIME_LIMIT, ScriptResult, mark_tokens, too_big, too_slow
 
 _LEXEME = re.compile(
     r"""
@@ -50,14 +50,14 @@ class JavaScript:
                 raise span.at(line, column - len(_OPEN) * (line == 1)).error(mistake.partition("\n")[0])
             self._code = _function(_keeping_last_expression(self._code))
 
-    def run(self, values: Sequence[Value], texts: Sequence[str]) -> Outcome:
+    def run(self, values: Sequence[Value], texts: Sequence[str]) -> ScriptResult:
         # JSON both ways: the binding cuts integers to 32 bits, and strings at a NUL.
         request = json.dumps([self._code, self._returns, values, texts])
         try:
             if self._plain and not hasattr(_threads, "runner"):
                 _threads.runner = _runner(dates=False)
             runner = _threads.runner if self._plain else _runner(dates="Date" in self._code)
-            return Outcome(*json.loads(runner(request)))
+            return ScriptResult(*json.loads(runner(request)))
         except quickjs.JSException as error:
             raise self._failure(str(error)) from None
 

@@ -20,7 +20,7 @@ from rules.errors import ScriptError
 from rules.language.source import Span, suggestion
 from rules.language.tokens import Value, Vocabulary
 from rules.names import printable
-from rules.scripts.engine import MARKER, MEMORY_LIMIT, TIME_LIMIT, Outcome, mark_tokens, too_big, too_slow
+from rules.scripts.engine import MARKER, MEMORY_LIMIT, TIME_LIMIT, ScriptResult, mark_tokens, too_big, too_slow
 
 MODULES = (
     *("base64", "calendar", "collections", "datetime", "fnmatch", "functools", "hashlib", "itertools"),
@@ -45,7 +45,7 @@ class Python:
         # Starting Python takes a thousand times as long as a typical script, so processes are kept.
         self._idle: list[_Runner] = []
 
-    def run(self, values: Sequence[Value], texts: Sequence[str]) -> Outcome:
+    def run(self, values: Sequence[Value], texts: Sequence[str]) -> ScriptResult:
         runner = self._take_runner()
         answer = runner.ask([values, texts])
         if answer.get("error") == "memory":
@@ -54,7 +54,7 @@ class Python:
         if "error" in answer:
             line = self._first_line + int(str(answer["line"])) - 1
             raise ScriptError(f"the script failed on line {line}: {printable(str(answer['error'])[:200])}")
-        return Outcome(answer["returned"], str(answer["printed"]) or None, answer["last"])
+        return ScriptResult(answer["returned"], str(answer["printed"]) or None, answer["last"])
 
     def _take_runner(self) -> "_Runner":
         with suppress(IndexError):

@@ -1,4 +1,4 @@
-"""Discovery: queue what a survey finds ready, and look again at what may still be being written."""
+"""Discovery: queue what a listing finds ready, and look again at what may still be being written."""
 
 import time
 from collections import Counter
@@ -9,7 +9,7 @@ from itertools import chain, count, islice
 from sqlalchemy import Connection
 
 import transports.connection
-from models.catalogue.destinations import Feed, FeedHost, destination_row, line_is, lines, update_line
+from models.catalogue.destinations import Destination, Host, destination_row, line_is, lines, update_line
 from models.catalogue.network import Network, load_network
 from models.catalogue.tables import associations
 from models.cluster.runs import check_owner
@@ -23,7 +23,7 @@ from rules.limits import Pool
 from rules.units import MINUTE, format_size
 from rules.verdicts import WAIT_FOR_END, Verdict
 from tasks.acquisition import discovery_problems
-from tasks.acquisition.listing import Survey, survey
+from tasks.acquisition.listing import ListingResult, list_and_judge
 from tasks.engine.due_work import arrange_run, wake_receivers
 from tasks.engine.owner import Owner
 from tasks.hosts.connections import Check, connection_to
@@ -56,74 +56,74 @@ class Report:
         return f"listed {self.listed:,}, queued {self.queued:,} ({format_size(self.bytes)}){deleted}{skipped}"
 
 
-def run_cycles(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> list[Report]:
+def run_cycles(dest: Destination, host: Host, owner: Owner, asked_at: float) -> list[Report]:
     """Discover on one Host, and again for as long as requests come in meanwhile.
 
     Nothing is done if a cycle has begun since `asked_at`, so that missed polls collapse into one.
     """
     reports = []
-    while (last_look := _begin(feed, host, owner, asked_at)) is not None:
+    while (last_look := _begin(dest, host, owner, asked_at)) is not None:
         report, failure = Report(time.time()), None
         try:
-            _cycle(feed, host, owner, last_look, report)
+            _cycle(dest, host, owner, last_look, report)
         except HostError as error:
             report.problems.append(failure := str(error))
         except InterruptError as error:
             report.notes.append(f"interrupted: {error}")
-        _end(feed, host, owner, report, failure)
+        _end(dest, host, owner, report, failure)
         reports.append(report)
         asked_at = 0.0
     return reports
 
 
-def _begin(feed: Feed, host: FeedHost, owner: Owner, asked_at: float) -> float | None:
+def _begin(dest: Destination, host: Host, owner: Owner, asked_at: float) -> float | None:
     """Take the line's turn, and return when it was last listed. None if there is nothing to do."""
     with writing() as db:
-        row = destination_row(db, feed.id, lock=True)
-        line = lines(db, feed.id).get(host.id)
-        if line is None or owner.stop_reason or not feed.may_start(Pool.RETRIEVAL, row.state):
+        row = destination_row(db, dest.id, lock=True)
+        line = lines(db, dest.id).get(host.id)
+        if line is None or owner.stop_reason or not dest.may_start(Pool.RETRIEVAL, row.state):
             return None
         if (
             line.discovery_requested_at is None
             and max(line.discovery_started_at, line.discovery_stopped_at) >= asked_at
         ):
             return None
-        if line.discovery_run_id is not None or row.revision != feed.revision:
+        if line.discovery_run_id is not None or row.revision != dest.revision:
             # The run that is at it goes round again, or else housekeeping starts another.
-            update_line(db, feed.id, host.id, discovery_requested_at=line.discovery_requested_at or time.time())
+            update_line(db, dest.id, host.id, discovery_requested_at=line.discovery_requested_at or time.time())
             return None
         turn = {
             "discovery_run_id": owner.id,
             "discovery_started_at": time.time(),
             "discovery_requested_at": None,
         }
-        update_line(db, feed.id, host.id, **turn)
+        update_line(db, dest.id, host.id, **turn)
         return line.listed_at
 
 
-def _end(feed: Feed, host: FeedHost, owner: Owner, report: Report, failure: str | None) -> None:
+def _end(dest: Destination, host: Host, owner: Owner, report: Report, failure: str | None) -> None:
     with writing() as db:
-        destination_row(db, feed.id, lock=True)
-        mine = line_is(feed.id, host.id) & (associations.c.discovery_run_id == owner.id)
+        destination_row(db, dest.id, lock=True)
+        mine = line_is(dest.id, host.id) & (associations.c.discovery_run_id == owner.id)
         ended = associations.update().where(mine).values(discovery_run_id=None, discovery_report=asdict(report))
         if db.execute(ended).rowcount and failure:
-            health.note_failure_with_retries(db, feed, lines(db, feed.id)[host.id], failure)
+            health.note_failure_with_retries(db, dest, lines(db, dest.id)[host.id], failure)
 
 
-def _cycle(feed: Feed, host: FeedHost, owner: Owner, last_look: float, report: Report) -> None:
-    check = _interrupter(feed, host, owner)
+def _cycle(dest: Destination, host: Host, owner: Owner, last_look: float, report: Report) -> None:
+    check = _interrupter(dest, host, owner)
     settling: set[str] | None = None
     taken: set[str] = set()
     incomplete: set[str] = set()  # in any look so far: their writers have paused, and may go on at any moment
     for look in count(1):
         with closing(connection_to(host, check)) as connection:
-            found = survey(feed, host, connection, last_look)
-            queued = _record(feed, host, owner, found)
+            found = list_and_judge(dest, host, connection, last_look)
+            queued = _record(dest, host, owner, found)
             taken.update(queued)
             _report(report, found, queued, taken)
             if queued:
-                _pass_on(feed, left=any(found.found[key].line.options.no_retrieval for key in queued))
-            _delete(feed, host, connection, found, report)
+                _pass_on(dest, left=any(found.found[key].line.options.no_retrieval for key in queued))
+            _delete(dest, host, connection, found, report)
         unready = {key for key, verdict in found.verdicts.items() if verdict.waits}
         incomplete |= {key for key in unready if found.verdicts[key] is Verdict.INCOMPLETE}
         settling = unready if settling is None else settling & unready
@@ -135,35 +135,39 @@ def _cycle(feed: Feed, host: FeedHost, owner: Owner, last_look: float, report: R
             break
         if look >= MOST_LOOKS:  # ever less often
             pause = max(pause, min((ended - report.at) / 4, MINUTE))
-        if not _wait(feed, host, check, ended + pause, yields=look >= MOST_LOOKS):
+        if not _wait(dest, host, check, ended + pause, yields=look >= MOST_LOOKS):
             break
-    discovery_problems.update(feed, host, found, report.problems)
+    discovery_problems.update(dest, host, found, report.problems)
 
 
-def _wait(feed: Feed, host: FeedHost, check: Check, until: float, *, yields: bool) -> bool:
+def _wait(dest: Destination, host: Host, check: Check, until: float, *, yields: bool) -> bool:
     """False if it `yields` to another poll, which looks at the same files."""
     while time.time() < until:
         check()
         if yields:
             with reading() as db:
-                if (line := lines(db, feed.id).get(host.id)) and line.discovery_requested_at:
+                if (line := lines(db, dest.id).get(host.id)) and line.discovery_requested_at:
                     return False
         time.sleep(0.5 if yields else 0.05)
     return True
 
 
-def _pass_on(feed: Feed, *, left: bool) -> None:
+def _pass_on(dest: Destination, *, left: bool) -> None:
     """`left` says that some files were queued without being retrieved."""
     with suppress(TradewindError):  # a Mover asks again
-        arrange_run(Pool.RETRIEVAL, feed.id)
+        arrange_run(Pool.RETRIEVAL, dest.id)
         if left:
             with reading() as db:
-                network = load_network(db, feed.id)
+                network = load_network(db, dest.id)
             wake_receivers(network)
 
 
 def _delete(
-    feed: Feed, host: FeedHost, connection: transports.connection.Connection, found: Survey, report: Report
+    dest: Destination,
+    host: Host,
+    connection: transports.connection.Connection,
+    found: ListingResult,
+    report: Report,
 ) -> None:
     for key, file in found.to_delete.items():
         try:
@@ -171,12 +175,12 @@ def _delete(
             if remove_unchanged(connection, host.spec.address.locate(file.path), file.entry, blind=unwanted):
                 report.deleted += 1
                 with writing() as db:
-                    records.forget(db, feed.id, host.id, [key])
+                    records.forget(db, dest.id, host.id, [key])
         except FileError as error:
             report.problems = [*report.problems, str(error)][:MOST_PROBLEMS]
 
 
-def _interrupter(feed: Feed, host: FeedHost, owner: Owner) -> Check:
+def _interrupter(dest: Destination, host: Host, owner: Owner) -> Check:
     next_look = 0.0
 
     def check() -> None:
@@ -184,9 +188,9 @@ def _interrupter(feed: Feed, host: FeedHost, owner: Owner) -> Check:
         if time.monotonic() > next_look:
             next_look = time.monotonic() + 0.5
             with reading() as db:
-                if not feed.may_start(Pool.RETRIEVAL, destination_row(db, feed.id).state):
+                if not dest.may_start(Pool.RETRIEVAL, destination_row(db, dest.id).state):
                     raise InterruptError("the Destination was stopped")
-                line = lines(db, feed.id).get(host.id)
+                line = lines(db, dest.id).get(host.id)
                 if line is None or line.discovery_stopped_at >= line.discovery_started_at:
                     raise InterruptError("discovery was stopped")
         if owner.stop_reason:
@@ -195,38 +199,38 @@ def _interrupter(feed: Feed, host: FeedHost, owner: Owner) -> Check:
     return check
 
 
-def _record(feed: Feed, host: FeedHost, owner: Owner, found: Survey) -> list[str]:
-    """Write what a survey changes, and return the keys that it queued. An unchanged file costs no write."""
+def _record(dest: Destination, host: Host, owner: Owner, found: ListingResult) -> list[str]:
+    """Write what a listing changes, and return the keys that it queued. An unchanged file costs no write."""
     queued, passed_on = list[str](), False
     wanted = [key for key in found.wanted if not (key in found.clashes and found.verdicts[key] is Verdict.AGAIN)]
     # What is wanted comes last, and in its own order, which has a mark after its files.
     for batch in batches(chain((key for key in found.news if key not in found.wanted), wanted)):
         with reading() as db:
-            network = load_network(db, feed.id)
+            network = load_network(db, dest.id)
         left = {key: _left_at_origin(network, host, found, key) for key in batch}
         with writing() as db:
             intake.lock_network(db, network)
             check_owner(db, owner.id)
             queued += _record_batch(db, network, host, found, left)
         if queued and not passed_on and len(batch) == BATCH:  # these move while the rest are recorded
-            _pass_on(feed, left=False)
+            _pass_on(dest, left=False)
             passed_on = True
     for batch in batches(() if found.cut_short else found.known.keys() - found.found.keys() - found.unwanted.keys()):
         with writing() as db:
-            records.note_missing(db, feed.id, host.id, batch)
+            records.note_missing(db, dest.id, host.id, batch)
     with writing() as db:
-        destination_row(db, feed.id, lock=True)
+        destination_row(db, dest.id, lock=True)
         if not found.cut_short:
-            records.forget_missing(db, feed.id, host.id)
-            update_line(db, feed.id, host.id, listed_at=found.look.began)
-        if retrievals.head(db, feed, host.id, 1):  # a Host may list and yet not send, so those will show how it is
-            update_line(db, feed.id, host.id, retry_at=0)
+            records.forget_missing(db, dest.id, host.id)
+            update_line(db, dest.id, host.id, listed_at=found.look.began)
+        if retrievals.head(db, dest, host.id, 1):  # a Host may list and yet not send, so those will show how it is
+            update_line(db, dest.id, host.id, retry_at=0)
         else:
-            health.note_success(db, feed, host.id)
+            health.note_success(db, dest, host.id)
     return queued
 
 
-def _left_at_origin(network: Network, host: FeedHost, found: Survey, key: str) -> Arrival | None:
+def _left_at_origin(network: Network, host: Host, found: ListingResult, key: str) -> Arrival | None:
     """With `noretrieval`, a file goes straight into the delivery queue."""
     wanted = found.wanted.get(key)
     if wanted and key not in found.clashes and found.found[key].line.options.no_retrieval:
@@ -235,9 +239,9 @@ def _left_at_origin(network: Network, host: FeedHost, found: Survey, key: str) -
 
 
 def _record_batch(
-    db: Connection, network: Network, host: FeedHost, found: Survey, batch: dict[str, Arrival | None]
+    db: Connection, network: Network, host: Host, found: ListingResult, batch: dict[str, Arrival | None]
 ) -> list[str]:
-    feed = network.origin
+    dest = network.origin
     notes = {key: found.record(key) for key in batch}
     replaced = {  # the transfers of earlier versions
         key: id
@@ -252,18 +256,18 @@ def _record_batch(
     left = {key: arrival for key, arrival in batch.items() if arrival}
     to_fetch = [key for key in batch if key in found.wanted and key not in left]
     fetching = [found.wanted[key]._replace(first_seen_at=notes[key].noticed_at) for key in to_fetch]
-    ids = dict(zip(to_fetch, retrievals.schedule(db, feed, host, fetching), strict=True))
+    ids = dict(zip(to_fetch, retrievals.schedule(db, dest, host, fetching), strict=True))
     receipts = intake.take_in(db, network, list(left.values()), f"discovered on {host.name}, and left there")
     # One has no id if the queue has filled up meanwhile.
     ids |= {key: receipt.id for key, receipt in zip(left, receipts, strict=True) if receipt.id}
     notes |= {key: notes[key].taken(found.look.began)._replace(transfer_id=id) for key, id in ids.items()}
-    records.remember(db, feed.id, host.id, notes.items())
+    records.remember(db, dest.id, host.id, notes.items())
     for key in ids.keys() & found.clashes.keys():
-        retrievals.fail(db, feed, transfers.c.id == ids[key], f"{found.found[key].path}: {found.clashes[key]}")
+        retrievals.fail(db, dest, transfers.c.id == ids[key], f"{found.found[key].path}: {found.clashes[key]}")
     return [key for key in ids if key not in found.clashes]
 
 
-def _report(report: Report, found: Survey, queued: list[str], taken: set[str]) -> None:
+def _report(report: Report, found: ListingResult, queued: list[str], taken: set[str]) -> None:
     """Add a look to the cycle's report. What is listed and skipped is as the last look saw it."""
     report.queued += len(queued)
     report.bytes += sum(found.found[key].entry.size or 0 for key in queued)

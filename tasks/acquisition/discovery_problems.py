@@ -2,37 +2,37 @@
 
 from itertools import islice
 
-from models.catalogue.destinations import Feed, FeedHost
+from models.catalogue.destinations import Destination, Host
 from models.events import problems
-from models.events.problems import Kind, Problem
+from models.events.problems import Problem, ProblemKind
 from rules.names import command
 from rules.units import HOUR, MINUTE, counted, format_time
 from rules.verdicts import UNSETTLED
-from tasks.acquisition.listing import Survey
+from tasks.acquisition.listing import ListingResult
 
 NAMED = 3  # of a listing's problems
 RESTLESS = 60  # times its `settle`: a file that has been unsettled for so long is a Problem
 HELD_FOR = HOUR  # mirrors answer in turn, so the Problem outlasts a look that meets a fresh one
 
 
-def update(feed: Feed, host: FeedHost, found: Survey, listing_problems: list[str]) -> None:
+def update(dest: Destination, host: Host, found: ListingResult, listing_problems: list[str]) -> None:
     for kind, said in (
-        (Kind.LISTING, _listing(feed, [*listing_problems, *found.absent])),
-        (Kind.SETTLING, _settling(feed, found)),
-        (Kind.HELD_BACK, _held_back(feed, host, found)),
+        (ProblemKind.LISTING, _listing(dest, [*listing_problems, *found.absent])),
+        (ProblemKind.SETTLING, _settling(dest, found)),
+        (ProblemKind.HELD_BACK, _held_back(dest, host, found)),
     ):
-        now = [Problem(feed.id, f"{host.name}: {said[0]}", said[1], host.name)] if said else []
-        problems.update(kind, now, destination_id=feed.id, subject=host.name)
+        now = [Problem(dest.id, f"{host.name}: {said[0]}", said[1], host.name)] if said else []
+        problems.update(kind, now, destination_id=dest.id, subject=host.name)
 
 
-def _listing(feed: Feed, causes: list[str]) -> tuple[str, str] | None:
+def _listing(dest: Destination, causes: list[str]) -> tuple[str, str] | None:
     if not causes:
         return None
     message = "; ".join(islice(causes, NAMED)) + ("; and more" if len(causes) > NAMED else "")
-    return message, f"{command('discover', feed.name, '--dry-run')} shows each entry"
+    return message, f"{command('discover', dest.name, '--dry-run')} shows each entry"
 
 
-def _settling(feed: Feed, found: Survey) -> tuple[str, str] | None:
+def _settling(dest: Destination, found: ListingResult) -> tuple[str, str] | None:
     restless = [
         (known.noticed_at, file.path, key)
         for key, file in found.found.items()
@@ -51,14 +51,14 @@ def _settling(feed: Feed, found: Survey) -> tuple[str, str] | None:
     )
 
 
-def _held_back(feed: Feed, host: FeedHost, found: Survey) -> tuple[str, str] | None:
+def _held_back(dest: Destination, host: Host, found: ListingResult) -> tuple[str, str] | None:
     held = [
         file.path for key, file in found.found.items() if (found.record(key).held_at or 0) > found.look.began - HELD_FOR
     ]
     if not held:
         return None
     more = f" and {counted(len(held) - 1, 'other file')}" if len(held) > 1 else ""
-    take = command("discover", feed.name, "--host", host.name, "--take-older")
+    take = command("discover", dest.name, "--host", host.name, "--take-older")
     return (
         f"an older version of {held[0]}{more} is being offered, and is held back",
         f"A mirror or a cache may be lagging. If the source has gone back on purpose, {take} takes it",

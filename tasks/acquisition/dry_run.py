@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from models.catalogue.destinations import Feed, FeedHost, lines
+from models.catalogue.destinations import Destination, Host, lines
 from models.catalogue.network import load_network
 from models.db.ledger import batches, reading, writing
 from models.queue import records
@@ -18,14 +18,14 @@ from rules.facts import TransferFacts, delivery_date
 from rules.limits import Pool
 from rules.scheduling import Request, queue_terms
 from rules.units import format_time
-from tasks.acquisition.listing import Survey, survey
+from tasks.acquisition.listing import ListingResult, list_and_judge
 from tasks.hosts.connections import connection_to
 
 
-def try_discovery(feed: Feed, host: str | None) -> tuple[list[dict[str, Any]], list[str]]:
+def try_discovery(dest: Destination, host: str | None) -> tuple[list[dict[str, Any]], list[str]]:
     """Each listed entry with its verdict, and what else the operator should know. Nothing is recorded."""
     entries, warnings = [], []
-    for source, found in _surveys(feed, host):
+    for source, found in _listings(dest, host):
         judged = {path: _record(path, entry, why.reason) for path, (entry, why) in found.passed_over.items()}
         for key, file in found.found.items():
             judged[file.path] = _record(file.path, file.entry, found.reason(key), file.target, found.would_take(key))
@@ -41,46 +41,46 @@ def _record(path: str, entry: Entry, reason: str, target: str | None = None, sel
     return {"path": path, "selected": selected, "reason": reason, "target": target, "size": entry.size, "time": when}
 
 
-def mark_as_seen(feed: Feed, host: str | None) -> int:
+def mark_as_seen(dest: Destination, host: str | None) -> int:
     """Record the files that discovery would take as done, without fetching them. Returns how many."""
     count = 0
-    for source, found in _surveys(feed, host):
+    for source, found in _listings(dest, host):
         if found.cut_short:
             raise HostError(f"{source.name}: {found.cut_short[0]}")
         fresh = (key for key, verdict in found.verdicts.items() if verdict.takes or verdict.waits)
         for batch in batches(fresh):
             with writing() as db:
                 seen = ((key, found.record(key).taken(found.look.began)._replace(transfer_id=None)) for key in batch)
-                records.remember(db, feed.id, source.id, seen)
+                records.remember(db, dest.id, source.id, seen)
             count += len(batch)
     return count
 
 
-def _surveys(feed: Feed, host: str | None) -> Iterator[tuple[FeedHost, Survey]]:
+def _listings(dest: Destination, host: str | None) -> Iterator[tuple[Host, ListingResult]]:
     """Of Acquisition Hosts in use or not, since a look is how an operator prepares one."""
-    sources = [each for each in feed.hosts.values() if each.spec.type is HostType.ACQUISITION]
+    sources = [each for each in dest.hosts.values() if each.spec.type is HostType.ACQUISITION]
     if not (sources := [each for each in sources if host is None or each.name.lower() == host.lower()]):
-        raise InputError(f"{feed.name} has no Acquisition Host{f' {host}' if host else ''}")
+        raise InputError(f"{dest.name} has no Acquisition Host{f' {host}' if host else ''}")
     for source in sources:
         with reading() as db:
-            last_look = lines(db, feed.id)[source.id].listed_at
+            last_look = lines(db, dest.id)[source.id].listed_at
         try:
             with closing(connection_to(source)) as connection:
-                found = survey(feed, source, connection, last_look)
+                found = list_and_judge(dest, source, connection, last_look)
         except HostError as error:
             raise HostError(f"{source.name}: {error}") from error
         yield source, found
 
 
-def preview_paths(feed: Feed, request: Request, size: int) -> Iterator[dict[str, Any]]:
+def preview_paths(dest: Destination, request: Request, size: int) -> Iterator[dict[str, Any]]:
     """Where a file would go: a record for each Dissemination Host of the Destination and of its aliases."""
     now = time.time()
     with reading() as db:
-        network = load_network(db, feed.id)
-    terms = queue_terms(request._replace(file_time=now), feed.name, feed.spec.options, now)
+        network = load_network(db, dest.id)
+    terms = queue_terms(request._replace(file_time=now), dest.name, dest.spec.options, now)
     routing = network.route(terms)
-    for name, sender, its in [Route(feed.name, "", terms), *routing.routes]:
-        receiver = network.feeds[name]
+    for name, sender, its in [Route(dest.name, "", terms), *routing.routes]:
+        receiver = network.dests[name]
         record = {"destination": name, "via": sender or None, "target": its.target, "priority": its.priority}
         metadata = {**receiver.spec.metadata, **its.metadata}
         record |= {"scheduled": format_time(its.scheduled), "standby": its.standby}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import NamedTuple
 
-from models.catalogue.destinations import Feed, FeedHost
+from models.catalogue.destinations import Destination, Host
 from models.db.ledger import reading
 from models.queue import intake, records, retrievals
 from models.queue.retrievals import Wanted
@@ -52,7 +52,7 @@ class PassedOver(NamedTuple):
 
 
 @dataclass
-class Survey:
+class ListingResult:
     """Files that a line selects go by their key; other entries by their path."""
 
     look: Look
@@ -95,19 +95,19 @@ class Survey:
         return self.verdicts[key].waits or (key in self.wanted and key not in self.clashes)
 
 
-def survey(feed: Feed, host: FeedHost, connection: Connection, last_look: float) -> Survey:
+def list_and_judge(dest: Destination, host: Host, connection: Connection, last_look: float) -> ListingResult:
     """List every line and judge each file."""
-    result = Survey(Look(began := time.time(), began))
-    _list_lines(feed, host, connection, result)
+    result = ListingResult(Look(began := time.time(), began))
+    _list_lines(dest, host, connection, result)
     with reading() as db:
-        result.known = records.recall(db, feed.id, host.id, chain(result.found, result.unwanted))
-        pending = intake.count_pending(db, feed, (Status.SCHE, Status.FETC, *QUEUED))
+        result.known = records.recall(db, dest.id, host.id, chain(result.found, result.unwanted))
+        pending = intake.count_pending(db, dest, (Status.SCHE, Status.FETC, *QUEUED))
     first = not last_look and not result.known
     result.look = Look(began, time.time(), first, mirrored=isinstance(host.spec.method, WebOptions))
     _judge(result)
     _excuse_zone_shifts(result, last_look)
-    _choose(feed, result, pending)
-    _choose_deletions(feed, result)
+    _choose(dest, result, pending)
+    _choose_deletions(dest, result)
     return result
 
 
@@ -139,9 +139,9 @@ class _Allowance:
             raise _CutShortError(f"{format_size(MOST_CHARACTERS)} of names")
 
 
-def _list_lines(feed: Feed, host: FeedHost, connection: Connection, result: Survey) -> None:
+def _list_lines(dest: Destination, host: Host, connection: Connection, result: ListingResult) -> None:
     allowance = _Allowance(connection, host.spec.listing.time_limit)
-    lines = list(host.spec.listing.lines(feed.facts(host), result.look.began))
+    lines = list(host.spec.listing.lines(dest.facts(host), result.look.began))
     for line in lines:
         if isinstance(line, BrokenLine):
             result.cut_short.append(f"{line.text}: {line.reason}")
@@ -164,7 +164,7 @@ def _no_such(directory: str) -> str:
     return f"{directory} does not exist"
 
 
-def _list_line(host: FeedHost, connection: Connection, line: Line, allowance: _Allowance, result: Survey) -> None:
+def _list_line(host: Host, connection: Connection, line: Line, allowance: _Allowance, result: ListingResult) -> None:
     suspect, selected = None, False
     for entry in _entries(host, connection, line, allowance, result):
         verdict = _sort(result, line, entry)
@@ -179,7 +179,7 @@ def _list_line(host: FeedHost, connection: Connection, line: Line, allowance: _A
 
 
 def _entries(
-    host: FeedHost, connection: Connection, line: Line, allowance: _Allowance, result: Survey
+    host: Host, connection: Connection, line: Line, allowance: _Allowance, result: ListingResult
 ) -> Iterator[Entry]:
     """A line's entries, named from its directory. One directory that can't be listed doesn't stop the others."""
     below = deque([""])
@@ -228,7 +228,7 @@ def _listing(connection: Connection, directory: str) -> Iterator[Entry]:
     return connection.attempt(begin)
 
 
-def _sort(result: Survey, line: Line, entry: Entry) -> Selected | Skipped:
+def _sort(result: ListingResult, line: Line, entry: Entry) -> Selected | Skipped:
     verdict = line.judge(entry, result.look.began)
     if isinstance(verdict, Skipped):
         result.passed_over.setdefault(line.path + entry.name, PassedOver(entry, verdict))
@@ -239,7 +239,7 @@ def _sort(result: Survey, line: Line, entry: Entry) -> Selected | Skipped:
     return verdict
 
 
-def _judge(result: Survey) -> None:
+def _judge(result: ListingResult) -> None:
     for key, file in result.found.items():
         known = result.known.get(key)
         try:
@@ -252,7 +252,7 @@ def _judge(result: Survey) -> None:
                 result.news[key] = record
 
 
-def _excuse_zone_shifts(result: Survey, last_look: float) -> None:
+def _excuse_zone_shifts(result: ListingResult, last_look: float) -> None:
     """When every time in a directory moves by a zone's step, only files that may just have been written are fetched."""
     taken: defaultdict[str, list[str]] = defaultdict(list)
     for key, file in result.found.items() if result.news else ():
@@ -271,7 +271,7 @@ def _excuse_zone_shifts(result: Survey, last_look: float) -> None:
                     result.news[key] = result.known[key]._replace(entry=entry).taken(result.look.began)
 
 
-def _choose(feed: Feed, result: Survey, pending: int) -> None:
+def _choose(dest: Destination, result: ListingResult, pending: int) -> None:
     """Work out the terms of each file that is ready, with marks last."""
     if not (ready := [key for key, verdict in result.verdicts.items() if verdict.takes]):
         return
@@ -279,10 +279,10 @@ def _choose(feed: Feed, result: Survey, pending: int) -> None:
     for key, file in result.found.items():
         if (known := result.known.get(key)) and known.stage in RETRIEVED:
             holders[file.target].append(file)
-    marks = dict.fromkeys(key for key in ready if feed.spec.options.scheduler.is_mark(result.found[key].target))
+    marks = dict.fromkeys(key for key in ready if dest.spec.options.scheduler.is_mark(result.found[key].target))
     for key in (key for key in ready if key not in marks):
-        pending += _want(feed, result, key, holders, pending)
-    untaken = _earliest_untaken(feed, result) if marks else {}
+        pending += _want(dest, result, key, holders, pending)
+    untaken = _earliest_untaken(dest, result) if marks else {}
     for key in marks:
         mark = result.found[key]
         noticed_at, path = untaken.get(directory_of(mark.target), (math.inf, ""))
@@ -290,15 +290,15 @@ def _choose(feed: Feed, result: Survey, pending: int) -> None:
             result.verdicts[key] = Verdict.SETTLING
             result.declined[key] = Skipped(f"is a mark, and waits for {path or 'a whole listing'}")
         else:
-            pending += _want(feed, result, key, holders, pending)
+            pending += _want(dest, result, key, holders, pending)
 
 
-def _earliest_untaken(feed: Feed, result: Survey) -> dict[str, tuple[float, str]]:
+def _earliest_untaken(dest: Destination, result: ListingResult) -> dict[str, tuple[float, str]]:
     """For each target directory, when the first of its files that can't be queued yet was noticed, and its path."""
     earliest: dict[str, tuple[float, str]] = {}
     for key, verdict in result.verdicts.items():
         file = result.found[key]
-        if (verdict.waits or (verdict.takes and key in result.declined)) and not feed.spec.options.scheduler.is_mark(
+        if (verdict.waits or (verdict.takes and key in result.declined)) and not dest.spec.options.scheduler.is_mark(
             file.target
         ):
             its = result.record(key).noticed_at, file.path
@@ -306,14 +306,16 @@ def _earliest_untaken(feed: Feed, result: Survey) -> dict[str, tuple[float, str]
     return earliest
 
 
-def _want(feed: Feed, result: Survey, key: str, holders: defaultdict[str, list[Selected]], pending: int) -> bool:
+def _want(
+    dest: Destination, result: ListingResult, key: str, holders: defaultdict[str, list[Selected]], pending: int
+) -> bool:
     """Whether it will be queued. Of the files with one target and one product, the first to be taken keeps it."""
     file, verdict, record = result.found[key], result.verdicts[key], result.record(key)
-    if reason := intake.over_limit(feed, file.entry.size, pending):
+    if reason := intake.over_limit(dest, file.entry.size, pending):
         result.declined[key] = Skipped(reason, problem=True)
         return False
     try:
-        terms = queue_terms(file.request(), feed.name, feed.spec.options, result.look.began)
+        terms = queue_terms(file.request(), dest.name, dest.spec.options, result.look.began)
         rivals = (
             each for each in holders[file.target] if product_of(each.request().metadata) == product_of(terms.metadata)
         )
@@ -331,11 +333,11 @@ def _want(feed: Feed, result: Survey, key: str, holders: defaultdict[str, list[S
     return key not in result.clashes
 
 
-def _deletes(result: Survey, file: Selected) -> bool:
+def _deletes(result: ListingResult, file: Selected) -> bool:
     return file.line.options.delete_original or file.path in result.unwanted
 
 
-def _choose_deletions(feed: Feed, result: Survey) -> None:
+def _choose_deletions(dest: Destination, result: ListingResult) -> None:
     """A file is deleted only once it is surely finished and, if a line wants it, this very version is safely stored."""
     concerned = {key: file for key, file in result.found.items() if _deletes(result, file)}
     done = {
@@ -347,7 +349,7 @@ def _choose_deletions(feed: Feed, result: Survey) -> None:
         and known.transfer_id
     }
     with reading() as db:
-        safe = retrievals.safely_stored(db, feed, list(done.values()))
+        safe = retrievals.safely_stored(db, dest, list(done.values()))
     for key, file in concerned.items():
         result.unwanted.pop(file.path, None)
         if done.get(key) in safe:

@@ -1,4 +1,4 @@
-"""Running errands: sending this Mover's files to other stores, and removing copies that are no longer kept."""
+"""Sending this Mover's files to other stores, and removing copies that are no longer kept."""
 
 import threading
 import time
@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 from functools import partial
 from operator import methodcaller
 
-from models.catalogue.destinations import FeedHost, load_host
+from models.catalogue.destinations import Host, load_host
 from models.cluster import copies
-from models.cluster.copies import Errand
+from models.cluster.copies import CopyJob
 from models.cluster.fleet import BACKUP, fleet
 from models.cluster.runs import check_owner
 from models.db.ledger import BATCH, reading, writing
@@ -25,7 +25,7 @@ from transports.connection import Connection
 from transports.upload import Outgoing, Sender
 
 JOB = "replicate"
-AT_A_TIME = 8  # errands that a thread claims
+AT_A_TIME = 8  # copy jobs that a thread claims
 MOST_THREADS = 8  # for a Host with no limit
 RETRY = 10.0  # seconds
 REMOVE_AGAIN = 10 * MINUTE  # for a copy that the store's disk won't let go of
@@ -50,7 +50,7 @@ class Replication:
                         futures.remove(future)
                         future.result()
                 with reading() as db:
-                    hosts = [load_host(db, id) for id in copies.hosts_with_errands(db, self._store)]
+                    hosts = [load_host(db, id) for id in copies.hosts_with_jobs(db, self._store)]
                 for host in hosts:
                     most = MOST_THREADS if host.spec.max_connections < 0 else host.spec.max_connections
                     if len(futures := working.setdefault(host.id, [])) < most:
@@ -61,40 +61,40 @@ class Replication:
                     return
                 time.sleep(0.1)
 
-    def _serve(self, host: FeedHost) -> None:
+    def _serve(self, host: Host) -> None:
         with suppress(InterruptError), closing(connection_to(host, self._owner.check)) as connection:
             sender, found_at = Sender(connection, host.spec), time.monotonic()
             while time.monotonic() - found_at < 1 and time.time() - self._owner.started_at < HOUR:
                 with writing() as db:
                     check_owner(db, self._owner.id)
-                    errands = copies.claim(db, self._store, host.id, self._owner.id, AT_A_TIME)
-                if not errands:
+                    jobs = copies.claim(db, self._store, host.id, self._owner.id, AT_A_TIME)
+                if not jobs:
                     connection.rest()
                     time.sleep(0.1)
-                elif self._run(host, connection, sender, errands):
+                elif self._run(host, connection, sender, jobs):
                     found_at = time.monotonic()
                 else:
                     connection.close()
                     return
 
-    def _run(self, host: FeedHost, connection: Connection, sender: Sender, errands: list[Errand]) -> bool:
+    def _run(self, host: Host, connection: Connection, sender: Sender, jobs: list[CopyJob]) -> bool:
         """False after a failure."""
-        made: list[Errand] = []
+        made: list[CopyJob] = []
         try:
-            for store_id in {errand.store for errand in errands}:
+            for store_id in {job.store for job in jobs}:
                 check_host(connection, host, store_id)
-            for errand in errands:
-                path = host.spec.within(errand.copy.key)
-                file = Outgoing(path, host.spec.partial_name(path), errand.copy.size, partial(store.read, errand.copy))
+            for job in jobs:
+                path = host.spec.within(job.copy.key)
+                file = Outgoing(path, host.spec.partial_name(path), job.copy.size, partial(store.read, job.copy))
                 sender.stage(file)
                 sender.publish(file, None)
-                made.append(errand)
+                made.append(job)
         except (HostError, FileError, DamagedCopyError, StoreAwayError) as error:
             self.errors[host.name] = str(error)
-            left = [each.id for each in errands[len(made) :]]
+            left = [each.id for each in jobs[len(made) :]]
             with writing() as db:
-                if isinstance(error, DamagedCopyError):  # a Mover with a sound copy takes the errand over
-                    copies.lose(db, errands[len(made)].file_id, self._store)
+                if isinstance(error, DamagedCopyError):  # a Mover with a sound copy takes the copy job over
+                    copies.lose(db, jobs[len(made)].file_id, self._store)
                     copies.put_off(db, left, 0, None)
                 elif isinstance(error, HostError) or host.id in absences.hosts_away(db):
                     copies.put_off_host(db, host.id, left, RETRY, str(error))
@@ -105,7 +105,7 @@ class Replication:
                 copies.done(db, made)
             with self._lock:
                 self.made += len(made)
-        return len(made) == len(errands)
+        return len(made) == len(jobs)
 
 
 def discard_here() -> None:

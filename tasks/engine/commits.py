@@ -27,7 +27,7 @@ class _Ticket(NamedTuple, Generic[Request, Answer]):
     asker: int | None  # the thread that is waiting for it
 
 
-class Clerk(Generic[Request, Answer]):
+class Committer(Generic[Request, Answer]):
     """Requests are committed in order, so an answer shows that every earlier request is in the ledger."""
 
     def __init__(self, commit: Callable[[Sequence[Request]], Sequence[Answer]], owner: Owner, log: Log) -> None:

@@ -12,7 +12,7 @@ HANDSHAKES = 4  # at once; sshd starts dropping them at 10, counting everyone's
 TRY_MORE_AFTER = (5.0, 15.0)  # seconds, at random, so that runs don't knock in step
 
 
-class Doorway:
+class ConnectionCap:
     def __init__(self, inside: Callable[[], int]) -> None:
         """`inside` counts the run's open connections to the Host."""
         self._inside = inside

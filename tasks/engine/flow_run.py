@@ -13,7 +13,7 @@ from prefect.states import Failed
 from prefect.utilities.annotations import quote
 
 from deployments.worker.signals import STOP
-from models.catalogue.destinations import Feed, find_feed
+from models.catalogue.destinations import Destination, find_destination
 from models.db.ledger import reading
 from models.queue import recovery
 from rules.errors import TradewindError
@@ -43,18 +43,18 @@ def plain_errors(body: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
     return run
 
 
-def open_feed(destination: str) -> Feed:
+def open_destination(destination: str) -> Destination:
     """Load a Destination, and take back what its dead runs held."""
     with reading() as db:
-        feed = find_feed(db, destination)
-    recovery.reclaim(feed.id)
-    return feed
+        dest = find_destination(db, destination)
+    recovery.reclaim(dest.id)
+    return dest
 
 
 @contextmanager
-def owning(job: str, feed: Feed | None = None) -> Iterator[Owner]:
+def owning(job: str, dest: Destination | None = None) -> Iterator[Owner]:
     """Enter this flow run in the ledger. Cancelling it asks the work to stop, instead of raising in its midst."""
-    with Owner(job, feed, runtime.flow_run.id) as owner, on_signal(STOP, owner.cancel):
+    with Owner(job, dest, runtime.flow_run.id) as owner, on_signal(STOP, owner.cancel):
         yield owner
 
 

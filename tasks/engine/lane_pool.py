@@ -10,21 +10,21 @@ from prefect.states import Cancelled, Completed
 
 from deployments.sync.objects import Job
 from deployments.worker.signals import MAKE_ROOM
-from models.catalogue.destinations import Feed, FeedHost, current, destination_row
+from models.catalogue.destinations import Destination, Host, current, destination_row
 from models.catalogue.tables import DestinationRow
 from models.cluster.fleet import fleet
 from models.db.ledger import reading
 from models.queue import stalls
-from models.queue.outcomes import Duty
+from models.queue.outcomes import Assignment
 from models.settings import settings
 from rules.errors import InterruptError, RemovedError, TradewindError, UnavailableError
 from rules.limits import Pool, upper_bound
 from rules.names import printable
 from rules.units import HOUR, MINUTE
 from tasks.engine import slots
-from tasks.engine.connection_cap import Doorway
-from tasks.engine.due_work import SOON, Agenda, arrange_run, arrange_run_for
-from tasks.engine.flow_run import Log, on_signal, open_feed, owning, plain_errors
+from tasks.engine.connection_cap import ConnectionCap
+from tasks.engine.due_work import SOON, DueWork, arrange_run, arrange_run_for
+from tasks.engine.flow_run import Log, on_signal, open_destination, owning, plain_errors
 from tasks.engine.lanes import Lane, Tally
 from tasks.engine.owner import Owner
 from tasks.engine.slots import Slot, Slots
@@ -49,8 +49,8 @@ class Work(ABC):
     pool: Pool
     verb: str
 
-    def __init__(self, feed: Feed, owner: Owner, log: Log) -> None:
-        self.feed, self.owner, self.log = feed, owner, log
+    def __init__(self, dest: Destination, owner: Owner, log: Log) -> None:
+        self.dest, self.owner, self.log = dest, owner, log
         self.tally = Tally()
         self._warnings = 0
 
@@ -62,7 +62,7 @@ class Work(ABC):
             self.log.warning("%s%s", printable(message), rest)
 
     @abstractmethod
-    def look(self, row: DestinationRow) -> Agenda:
+    def look(self, row: DestinationRow) -> DueWork:
         """Do the run's chores, and say what lanes could start on."""
 
     @abstractmethod
@@ -77,13 +77,13 @@ class Work(ABC):
 @plain_errors
 def drain(kind: type[Work], destination: str) -> State[Any]:
     """Run lanes until there has been nothing to do for a while, and see to the next run."""
-    feed = open_feed(destination)
-    with owning(kind.job, feed) as owner:
+    dest = open_destination(destination)
+    with owning(kind.job, dest) as owner:
         if owner.redundant:
             return Completed(message="Another run on this Mover is already at it.")
-        work = kind(feed, owner, get_run_logger())
-        with artifacts.progress(work.pool, feed, work.tally):
-            _Crew(work).run()
+        work = kind(dest, owner, get_run_logger())
+        with artifacts.progress(work.pool, dest, work.tally):
+            _LanePool(work).run()
         work.finish()
     if owner.failure and not isinstance(owner.failure, RemovedError):
         raise owner.failure
@@ -92,16 +92,16 @@ def drain(kind: type[Work], destination: str) -> State[Any]:
     if owner.cancelled:
         return Cancelled(message=summary)
     with suppress(TradewindError):  # a Mover asks again
-        stalls.review(feed.id)
-        arrange_run(work.pool, feed.id)
+        stalls.review(dest.id)
+        arrange_run(work.pool, dest.id)
     return Completed(message=summary)
 
 
-class _Crew:
+class _LanePool:
     def __init__(self, work: Work) -> None:
         self._work, self._owner = work, work.owner
         self._lanes: list[Lane] = []
-        self._doorways: dict[FeedHost, Doorway] = {}
+        self._caps: dict[Host, ConnectionCap] = {}
         self._slots = Slots(work.owner.id)
         self._room_wanted_at = self._call_others_at = self._review_at = 0.0
         self._busy_at = time.time()
@@ -126,11 +126,11 @@ class _Crew:
                 row = self._glance()
                 if row != seen or time.monotonic() - surveyed_at > SURVEY or self._slots.waiting:
                     seen, surveyed_at = row, time.monotonic()
-                    agenda = self._work.look(row)
-                    self._staff(agenda)
+                    work = self._work.look(row)
+                    self._staff(work)
                     self._call_others()
                     self._review()
-                    if self._done(agenda):
+                    if self._done(work):
                         return
             self._pause()
 
@@ -150,71 +150,77 @@ class _Crew:
         if not fleet().is_single and time.monotonic() > self._call_others_at:
             self._call_others_at = time.monotonic() + CALL_OTHERS
             with suppress(UnavailableError):
-                arrange_run_for(self._work.pool, self._work.feed, later=False)
+                arrange_run_for(self._work.pool, self._work.dest, later=False)
 
     def _review(self) -> None:
         if time.monotonic() > self._review_at:
             self._review_at = time.monotonic() + REVIEW
-            stalls.review(self._work.feed.id)
+            stalls.review(self._work.dest.id)
 
     def _glance(self) -> DestinationRow:
         with reading() as db:
-            row = destination_row(db, self._work.feed.id)
-            self._work.feed = current(db, self._work.feed, row)
+            row = destination_row(db, self._work.dest.id)
+            self._work.dest = current(db, self._work.dest, row)
         for lane in self._lanes:
             lane.connection.watch()
         if row.interrupted_at > self._owner.started_at:
             self._owner.stop("the Destination was stopped")
         return row
 
-    def _staff(self, agenda: Agenda) -> None:
+    def _staff(self, work: DueWork) -> None:
         self._clear_finished()
         for lane in self._lanes:
-            if lane.feed is not self._work.feed and not lane.ending:
+            if lane.dest is not self._work.dest and not lane.ending:
                 lane.end()
         self._slots.review([slot for lane in self._lanes if (slot := lane.slot)])
         short = {}
-        for duty, files in agenda.due.items():
-            on_duty = [lane for lane in self._lanes if (slot := lane.slot) and slot.duty == duty]
-            idle = [lane for lane in on_duty if lane.idle][:files]
+        for assignment, files in work.due.items():
+            assigned = [lane for lane in self._lanes if (slot := lane.slot) and slot.assignment == assignment]
+            idle = [lane for lane in assigned if lane.idle][:files]
             for lane in idle:
                 lane.nudge()
-            bound = 1 if duty.on_trial else self._doorway(duty.host).room() or upper_bound(duty.feed.limits(duty.host))
-            starting = sum(not lane.claimed_any for lane in on_duty if not lane.idle)
-            wanted = min(files - len(idle) - starting, (MOST_LANES if bound is None else bound) - len(on_duty))
+            bound = (
+                1
+                if assignment.on_trial
+                else self._cap(assignment.host).room() or upper_bound(assignment.dest.limits(assignment.host))
+            )
+            starting = sum(not lane.claimed_any for lane in assigned if not lane.idle)
+            wanted = min(files - len(idle) - starting, (MOST_LANES if bound is None else bound) - len(assigned))
             if wanted > 0:
-                short[duty] = wanted
+                short[assignment] = wanted
         for lane in self._lanes:
             if (
                 (slot := lane.slot)
-                and slot.duty.reach
-                and any(d.host is lane.host and d.reach != slot.duty.reach for d in agenda.due)
+                and slot.assignment.reach
+                and any(d.host is lane.host and d.reach != slot.assignment.reach for d in work.due)
             ):
                 slot.wanted_back = True  # a Mover has come or gone
-            if lane.idle and (slot := lane.slot) and (slot.wanted_back or (short and slot.duty not in agenda.due)):
+            if lane.idle and (slot := lane.slot) and (slot.wanted_back or (short and slot.assignment not in work.due)):
                 slot.wanted_back = True
                 lane.nudge()
         self._slots.want_only(list(short))
-        for duty, wanted in short.items():
+        for assignment, wanted in short.items():
             for _ in range(wanted):
-                if (slot := self._slots.ask(duty)) is None:
+                if (slot := self._slots.ask(assignment)) is None:
                     break
-                self._lane_for(duty).assign(slot)
+                self._lane_for(assignment).assign(slot)
 
-    def _lane_for(self, duty: Duty) -> Lane:
+    def _lane_for(self, assignment: Assignment) -> Lane:
         """One that is resting with its connection open, or a new one."""
         for lane in sorted(self._lanes, key=lambda lane: not lane.connection.is_open):
-            if lane.slot is None and lane.host is duty.host and not lane.ending:
+            if lane.slot is None and lane.host is assignment.host and not lane.ending:
                 return lane
-        self._lanes.append(Lane(duty.feed, duty.host, self._owner, self._doorway(duty.host), self._work.serve))
+        self._lanes.append(
+            Lane(assignment.dest, assignment.host, self._owner, self._cap(assignment.host), self._work.serve)
+        )
         return self._lanes[-1]
 
-    def _doorway(self, host: FeedHost) -> Doorway:
-        if host not in self._doorways:
-            self._doorways[host] = Doorway(
+    def _cap(self, host: Host) -> ConnectionCap:
+        if host not in self._caps:
+            self._caps[host] = ConnectionCap(
                 lambda: sum(lane.host is host and lane.connection.is_open for lane in self._lanes)
             )
-        return self._doorways[host]
+        return self._caps[host]
 
     def _clear_finished(self) -> None:
         for lane in [lane for lane in self._lanes if lane.finished.is_set()]:
@@ -222,16 +228,16 @@ class _Crew:
                 slots.give_up(lane.slot)
             self._lanes.remove(lane)
 
-    def _done(self, agenda: Agenda) -> bool:
+    def _done(self, work: DueWork) -> bool:
         now = time.time()
         crowded = now - self._room_wanted_at < 2
         if now - self._owner.started_at > (TURN_ON_MOVER if crowded else LONGEST_RUN) or self._owner.unsure:
             return True
-        if agenda.due or any(lane.slot for lane in self._lanes):
+        if work.due or any(lane.slot for lane in self._lanes):
             self._busy_at = now
             return False
-        linger = 0 if crowded or agenda.closed or not self._lanes else settings().linger
-        near = agenda.next_at is not None and agenda.next_at - now <= max(linger, SOON)
+        linger = 0 if crowded or work.closed or not self._lanes else settings().linger
+        near = work.next_at is not None and work.next_at - now <= max(linger, SOON)
         return now - self._busy_at >= linger and not near
 
     def _wind_down(self) -> None:
@@ -241,7 +247,7 @@ class _Crew:
             self._slots.want_only([])
             self._owner.close()
             if not self._owner.stop_reason:  # a successor starts while the last files finish here
-                arrange_run(self._work.pool, self._work.feed.id, later=False)
+                arrange_run(self._work.pool, self._work.dest.id, later=False)
         stopped_at = None
         while not all(lane.finished.wait(GLANCE) for lane in self._lanes):
             with suppress(TradewindError):

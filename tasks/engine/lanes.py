@@ -13,17 +13,17 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 
-from models.catalogue.destinations import Feed, FeedHost
+from models.catalogue.destinations import Destination, Host
 from rules.errors import CrowdedError, InterruptError, UnavailableError
 from rules.limits import destination_tag, host_tag
 from rules.units import counted, format_size
 from tasks.engine import slots
-from tasks.engine.connection_cap import Doorway
+from tasks.engine.connection_cap import ConnectionCap
 from tasks.engine.flow_run import as_is
 from tasks.engine.owner import Owner
 from tasks.engine.slots import Slot
 from tasks.hosts.connections import connection_to
-from tasks.hosts.origins import Borrower
+from tasks.hosts.origins import OriginReader
 
 IDLE = 1.0  # seconds that a lane with no file keeps its slot, so that a steady feed doesn't churn them
 
@@ -45,10 +45,10 @@ class Tally:
 
 class Lane:
     def __init__(
-        self, feed: Feed, host: FeedHost, owner: Owner, doorway: Doorway, serve: Callable[["Lane", Slot], None]
+        self, dest: Destination, host: Host, owner: Owner, cap: ConnectionCap, serve: Callable[["Lane", Slot], None]
     ) -> None:
         """`serve` moves files for as long as there are any and the slot stands."""
-        self.feed, self.host, self._owner, self._serve = feed, host, owner, serve
+        self.dest, self.host, self._owner, self._serve = dest, host, owner, serve
         self.slot: Slot | None = None
         self.idle = False  # it has a slot and no file
         self.claimed_any = False  # since it got its slot
@@ -57,8 +57,8 @@ class Lane:
         self._slots: queue.SimpleQueue[Slot | None] = queue.SimpleQueue()
         self._nudged = threading.Event()
         self.check_interrupt = owner.check
-        self.borrower = Borrower(owner.check)
-        self.connection = connection_to(host, self.check_interrupt, doorway.enter)
+        self.origin_reader = OriginReader(owner.check)
+        self.connection = connection_to(host, self.check_interrupt, cap.enter)
         self._future: PrefectFuture[None] | None = None
         self.finished = threading.Event()
 
@@ -69,7 +69,7 @@ class Lane:
         self._slots.put(slot)
         if self._future is None:
             # A task with tags can't start while the Prefect server is away.
-            tags = [destination_tag(self.feed.name), host_tag(self.host.name)] if slot.lease_id else []
+            tags = [destination_tag(self.dest.name), host_tag(self.host.name)] if slot.lease_id else []
             self._future = _lane.with_options(task_run_name=self.host.name, tags=tags).submit(as_is(self))
             self._future.add_done_callback(lambda _: self.finished.set())
 
@@ -102,7 +102,7 @@ class Lane:
             raise
         finally:
             self.connection.close()
-            self.borrower.close()
+            self.origin_reader.close()
 
     @contextmanager
     def timing(self) -> Iterator[None]:

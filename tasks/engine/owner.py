@@ -11,7 +11,7 @@ from typing import Self
 from deployments.client import leases
 from deployments.client.outbox import send_events, send_page
 from deployments.worker.wake import forget_wake_up
-from models.catalogue.destinations import Feed, destination_row
+from models.catalogue.destinations import Destination, destination_row
 from models.cluster import runs
 from models.cluster.tables import Run
 from models.cluster.tables import runs as table
@@ -25,7 +25,7 @@ from rules.errors import InterruptError, TradewindError
 class Owner:
     """Whatever it still owns when the block ends is put back, as it would be after a crash."""
 
-    def __init__(self, job: str, feed: Feed | None = None, flow_run_id: str | None = None) -> None:
+    def __init__(self, job: str, dest: Destination | None = None, flow_run_id: str | None = None) -> None:
         now = time.time()
         self.id = secrets.token_hex(8)
         self.started_at = now
@@ -38,7 +38,7 @@ class Owner:
         self._run = Run(
             id=self.id,
             job=job,
-            destination_id=feed.id if feed else None,
+            destination_id=dest.id if dest else None,
             flow_run_id=flow_run_id,
             mover=settings().mover_name,
             store=store.establish(),

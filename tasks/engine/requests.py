@@ -5,37 +5,37 @@ import time
 
 from deployments.sync.objects import Job
 from deployments.worker.wake import start_run
-from models.catalogue.destinations import Feed, FeedHost, update_line
+from models.catalogue.destinations import Destination, Host, update_line
 from models.cluster.fleet import fleet
 from models.db.ledger import writing
 from rules.errors import InputError
 from rules.language.source import suggestion
 
 
-def sources_named(feed: Feed, host: str | None) -> list[FeedHost]:
+def sources_named(dest: Destination, host: str | None) -> list[Host]:
     """One of a Destination's Acquisition Hosts in use, or all of them."""
     if host is None:
-        return list(feed.sources.values())
-    if found := [each for each in feed.sources.values() if each.name.lower() == host.lower()]:
+        return list(dest.sources.values())
+    if found := [each for each in dest.sources.values() if each.name.lower() == host.lower()]:
         return found
-    names = [each.name for each in feed.sources.values()]
-    raise InputError(f"{feed.name} has no enabled Acquisition Host {host}{suggestion(host, names)}")
+    names = [each.name for each in dest.sources.values()]
+    raise InputError(f"{dest.name} has no enabled Acquisition Host {host}{suggestion(host, names)}")
 
 
-def request_discovery(feed: Feed, host: str | None) -> None:
+def request_discovery(dest: Destination, host: str | None) -> None:
     with writing() as db:
-        for source in sources_named(feed, host):
-            update_line(db, feed.id, source.id, discovery_requested_at=time.time())
-    sources = sources_named(feed, host)
+        for source in sources_named(dest, host):
+            update_line(db, dest.id, source.id, discovery_requested_at=time.time())
+    sources = sources_named(dest, host)
     if any(source.spec.movers for source in sources):
         for source in sources:
-            start_discovery(feed, source)
+            start_discovery(dest, source)
     else:
-        start_run(Job.DISCOVER, feed.name, {"host": host} if host else {})
+        start_run(Job.DISCOVER, dest.name, {"host": host} if host else {})
 
 
-def start_discovery(feed: Feed, host: FeedHost) -> None:
+def start_discovery(dest: Destination, host: Host) -> None:
     """On a Mover that may connect to the Host. With none there, housekeeping asks again."""
-    allowed = [mover.name for mover in fleet().serving(feed.spec.transfer_group) if mover.name in host.spec.movers]
+    allowed = [mover.name for mover in fleet().serving(dest.spec.transfer_group) if mover.name in host.spec.movers]
     if allowed or not host.spec.movers:
-        start_run(Job.DISCOVER, feed.name, {"host": host.name}, mover=random.choice(allowed) if allowed else None)
+        start_run(Job.DISCOVER, dest.name, {"host": host.name}, mover=random.choice(allowed) if allowed else None)

@@ -11,7 +11,7 @@ from operator import methodcaller
 
 import transports
 from deployments.client.credentials import LOGIN_TYPE, block_types, missing_block, read_block
-from models.catalogue.destinations import FeedHost
+from models.catalogue.destinations import Host
 from models.db.ledger import reading, writing
 from models.hosts import host_keys, stale_temporaries
 from models.settings import settings
@@ -20,7 +20,7 @@ from rules.catalogue.hosts import HostSpec
 from rules.errors import FileError, HostError, UnavailableError
 from tasks.hosts.request_budget import ServerBudget
 from transports.connection import Connection, Retries
-from transports.contract import Endpoint, Login, Transport
+from transports.contract import Endpoint, Secrets, Transport
 
 Check = Callable[[], None]
 
@@ -28,12 +28,14 @@ _OBJECT_FIELDS = ("_info", "_kwargs", "_parameters")  # how the names of such fi
 
 FRESH = 0.5  # seconds for which one reading of a block serves
 
-_last_read: dict[tuple[str, str], tuple[float, Login]] = {}  # lets a run reconnect and fail over while Prefect is away
+_last_read: dict[
+    tuple[str, str], tuple[float, Secrets]
+] = {}  # lets a run reconnect and fail over while Prefect is away
 _reading = defaultdict[tuple[str, str], threading.Lock](threading.Lock)
 
 
 def connection_to(
-    host: FeedHost, check: Check = lambda: None, through: Callable[[Callable[[], Transport]], Transport] = lambda f: f()
+    host: Host, check: Check = lambda: None, through: Callable[[Callable[[], Transport]], Transport] = lambda f: f()
 ) -> Connection:
     """It logs in when first used. `check` raises to interrupt it, and each login is made `through` that function."""
     budget = ServerBudget(host.spec.address.server, check)
@@ -44,7 +46,7 @@ def connection_to(
     return Connection(connect, budget, check, Retries(host.spec.retry_count, host.spec.retry_frequency))
 
 
-def _endpoint(host: FeedHost, budget: ServerBudget) -> Endpoint:
+def _endpoint(host: Host, budget: ServerBudget) -> Endpoint:
     if host.spec.misread:
         raise HostError(f"it waits, because {host.spec.misread}; type it again in 'single quotes'")
     address = host.spec.address
@@ -67,17 +69,17 @@ def _endpoint(host: FeedHost, budget: ServerBudget) -> Endpoint:
     )
 
 
-def knock(connection: Connection, host: FeedHost) -> None:
+def check_login(connection: Connection, host: Host) -> None:
     """Raise `HostError` unless the Host is there and takes our login."""
     if connection.transport().connects_lazily:
         with suppress(FileError):  # it answered, and a drop box shows nothing
             connection.attempt(lambda transport: transport.check(host.spec.home_directory))
 
 
-def login_for(host: FeedHost) -> Login:
+def login_for(host: Host) -> Secrets:
     """Lanes that start together share one reading of the block."""
     if (name := host.spec.credentials) is None:
-        return Login()
+        return Secrets()
     key = host.spec.address.scheme, name
     with _reading[key]:
         read_at, login = _last_read.get(key, (0.0, None))
@@ -91,12 +93,12 @@ def login_for(host: FeedHost) -> Login:
         return login
 
 
-def _read_login(host: HostSpec, name: str) -> Login:
+def _read_login(host: HostSpec, name: str) -> Secrets:
     for kind in block_types(host.address.scheme):
         if (fields := read_block(kind, name)) is not None:
             _check_fields(name, fields)
             secrets = {field: fields.get(field) or None for field in ("password", "private_key", "token")}
-            return Login(**secrets) if kind == LOGIN_TYPE else Login(cloud=fields)
+            return Secrets(**secrets) if kind == LOGIN_TYPE else Secrets(cloud=fields)
     raise HostError(missing_block(host))
 
 
@@ -108,7 +110,7 @@ def _check_fields(block: str, fields: Mapping[str, object]) -> None:
             raise HostError(f"{name} in the credentials block {block} must be {words}")
 
 
-def remove_litter(connection: Connection, paths: Mapping[int, str]) -> None:
+def remove_stale_temporaries(connection: Connection, paths: Mapping[int, str]) -> None:
     if paths:
         for path in paths.values():
             with suppress(FileError):  # a server that forbids deleting keeps it; asking again won't help
@@ -117,9 +119,9 @@ def remove_litter(connection: Connection, paths: Mapping[int, str]) -> None:
             stale_temporaries.cleared(db, paths)
 
 
-def sweep(host: FeedHost) -> None:
+def sweep(host: Host) -> None:
     """Remove the temporary files left on a Host, if it can be reached."""
     with reading() as db:
         paths = stale_temporaries.on_host(db, host.id)
     with suppress(HostError), closing(connection_to(host)) as connection:
-        remove_litter(connection, paths)
+        remove_stale_temporaries(connection, paths)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from models.catalogue.destinations import Feed, FeedHost, load_host
+from models.catalogue.destinations import Destination, Host, load_host
 from models.cluster import copies
 from models.cluster.fleet import BACKUP, fleet
 from models.db.ledger import reading
@@ -36,7 +36,7 @@ LARGEST_INDEX = 16 << 20
 
 
 class Origin(NamedTuple):
-    host: FeedHost
+    host: Host
     path: str
     store: str | None = None  # if it is one of our copies
     indexed: bool = False
@@ -53,7 +53,7 @@ def is_stored_here(file: DataFile) -> bool:
     return file.store == store.identity()
 
 
-def origins_of(feed: Feed, file: DataFile, target: str) -> Iterator[Origin]:
+def origins_of(dest: Destination, file: DataFile, target: str) -> Iterator[Origin]:
     """Another Mover, the Backup Host, the Source Host, then the Host it came from. Movers that are away go last."""
     known = fleet()
     with reading() as db:
@@ -62,7 +62,7 @@ def origins_of(feed: Feed, file: DataFile, target: str) -> Iterator[Origin]:
         came_from = load_host(db, file.source_id) if file.source_id else None
     ours = [Origin(host, host.spec.within(str(file.copy_key)), each) for each, host in ways.items()]
     yield from sorted((o for o in ours if known.is_live(str(o.store))), key=lambda o: str(o.store).startswith(BACKUP))
-    if (source := feed.source) and file.checksum:
+    if (source := dest.source) and file.checksum:
         yield Origin(source, source.spec.within(target))
         if not came_from or came_from.id != source.id:
             yield Origin(source, source.spec.address.locate(file.original))
@@ -100,7 +100,7 @@ def read_remote(connection: Connection, origin: Origin, write: Callable[[bytes],
     return Entry(posixpath.basename(origin.path))
 
 
-class Borrower:
+class OriginReader:
     """Streams files from their origins for one lane, and keeps its connections to them."""
 
     def __init__(self, check: Check) -> None:

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Self
 
-from models.catalogue.destinations import Feed, FeedHost, load_host
+from models.catalogue.destinations import Destination, Host, load_host
 from models.cluster import copies
 from models.cluster.fleet import BACKUP, fleet
 from models.db.ledger import reading, writing
@@ -20,20 +20,20 @@ from transports.pipe import Pipe, PipeClosedError
 from transports.upload import Outgoing, Sender
 
 
-def backup_of(feed: Feed) -> FeedHost | None:
-    if (id := fleet().group(feed.spec.transfer_group).backup_id) is None:
+def backup_of(dest: Destination) -> Host | None:
+    if (id := fleet().group(dest.spec.transfer_group).backup_id) is None:
         return None
     with reading() as db:
         return load_host(db, id)
 
 
 def open_writer(
-    feed: Feed, run_id: str, size: int, check: Check, *, store_failed: bool = False
+    dest: Destination, run_id: str, size: int, check: Check, *, store_failed: bool = False
 ) -> "store.Writer | BackupWriter":
     if (
-        retention.overflows(feed)
-        and (store_failed or not retention.fits_here(feed, size))
-        and (backup := backup_of(feed))
+        retention.overflows(dest)
+        and (store_failed or not retention.fits_here(dest, size))
+        and (backup := backup_of(dest))
     ):
         return BackupWriter(backup, run_id, check)
     return store.Writer(run_id)
@@ -42,7 +42,7 @@ def open_writer(
 class BackupWriter:
     """As `store.Writer`, streaming to a Backup Host."""
 
-    def __init__(self, host: FeedHost, run_id: str, check: Check) -> None:
+    def __init__(self, host: Host, run_id: str, check: Check) -> None:
         self._host, self._check = host, check
         self._key, self._store = store.new_key(run_id), f"{BACKUP}{host.id}"
         self._pipe = Pipe(check)

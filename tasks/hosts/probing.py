@@ -6,13 +6,13 @@ import time
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 
-from models.catalogue.destinations import FeedHost, all_hosts
+from models.catalogue.destinations import Host, all_hosts
 from models.db.ledger import reading, writing
 from models.hosts import probes
 from rules.catalogue.addresses import METHODS
 from rules.errors import FileError, HostError, MissingError
 from rules.properties.methods import RenamingOptions
-from tasks.hosts.connections import connection_to, knock
+from tasks.hosts.connections import check_login, connection_to
 from transports.connection import Connection
 from transports.contract import Transport, Upload, Verified
 from transports.directories import make_directories
@@ -41,7 +41,7 @@ class Probe:
         )
 
 
-def probe(host: FeedHost, *, write: bool = False) -> Probe:
+def probe(host: Host, *, write: bool = False) -> Probe:
     """Log in and time the server. `write` also finds out what it lets a delivery do, and cleans up."""
     found = Probe(host.name)
     absent = f"{host.spec.home_directory.rpartition('/')[0]}/tradewind-probe-{secrets.token_hex(4)}"
@@ -49,7 +49,7 @@ def probe(host: FeedHost, *, write: bool = False) -> Probe:
     with closing(connection_to(host)) as connection:
         try:
             started = time.monotonic()
-            knock(connection, host)
+            check_login(connection, host)
             found.connect = time.monotonic() - started
             found.round_trip = connection.attempt(lambda transport: _time_request(transport, absent))
             if write:
@@ -61,7 +61,7 @@ def probe(host: FeedHost, *, write: bool = False) -> Probe:
     return found
 
 
-def due_hosts() -> list[FeedHost]:
+def due_hosts() -> list[Host]:
     """Those with `check`, whose `check_frequency` has passed."""
     with reading() as db:
         last, soon = probes.last_times(db), time.time() + 30
@@ -76,7 +76,7 @@ def _time_request(transport: Transport, absent: str) -> float:
     return time.monotonic() - started
 
 
-def _try_writing(connection: Connection, host: FeedHost, path: str, found: Probe) -> None:
+def _try_writing(connection: Connection, host: Host, path: str, found: Probe) -> None:
     method, prefix = host.spec.method, METHODS[host.spec.address.scheme]
     temporary = f"{path}.tmp" if isinstance(method, RenamingOptions) else None
     refusals = []

@@ -9,7 +9,7 @@ from models.hosts.tables import ServerRow
 from rules.errors import BusyError, UnavailableError
 from rules.units import DAY, format_time
 from transports.connection import LONGEST_BACK_OFF
-from transports.meter import doze
+from transports.meter import sleep_interruptibly
 
 STALE = 0.2  # seconds for which one look at the ledger serves
 
@@ -28,9 +28,9 @@ class ServerBudget:
                     raise BusyError(
                         f"{self._server} asked to be left alone until {format_time(state.quiet_until)}", quiet
                     )
-                doze(quiet, self._check)
+                sleep_interruptibly(quiet, self._check)
             if state and state.interval:
-                doze(servers.book_turn(self._server) - time.time(), self._check)
+                sleep_interruptibly(servers.book_turn(self._server) - time.time(), self._check)
 
     def back_off(self, seconds: float) -> None:
         with suppress(UnavailableError):

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from deployments.worker.wake import owe
-from models.catalogue.destinations import Feed, FeedHost, find_host, load_feeds, load_host
+from models.catalogue.destinations import Destination, Host, find_host, load_destinations, load_host
 from models.cluster import copies
-from models.cluster.fleet import BACKUP, fleet, look_again
+from models.cluster.fleet import BACKUP, fleet, forget_fleet
 from models.cluster.tables import copy_jobs, movers, replicas
 from models.db.ledger import reading, upsert, writing
 from models.events import problems
-from models.events.problems import Kind, Problem
+from models.events.problems import Problem, ProblemKind
 from models.events.tables import problems as known_problems
 from models.queue import store_waits
 from models.queue.tables import files, transfers
@@ -72,10 +72,10 @@ def _note_own(cause: str | None) -> None:
     _changed(is_back=cause is None)
 
 
-def note_waiting(feed: Feed, error: StoreAwayError) -> None:
+def note_waiting(dest: Destination, error: StoreAwayError) -> None:
     """A lane has had to put a file back. Lanes then take none that only an absent store has."""
     if isinstance(error, UnreadableCopyError):
-        problems.update(Kind.STORE, [_unreadable(feed.id)], destination_id=feed.id, subject=UNREADABLE)
+        problems.update(ProblemKind.STORE, [_unreadable(dest.id)], destination_id=dest.id, subject=UNREADABLE)
     elif cause := store.absence():
         _note_own(cause)
 
@@ -89,7 +89,7 @@ def _unreadable(destination_id: int) -> Problem:
 
 
 def _changed(*, is_back: bool) -> None:
-    look_again()
+    forget_fleet()
     if is_back:
         with writing() as db:
             store_waits.end_waits(db)
@@ -120,14 +120,14 @@ def _update_problems() -> None:
                 if mover.host_id == id and not mover.store_away
             ]
         found = [
-            Problem(feed.id, message, f"{_GO_ON}. If it is gone for good, run `tradewind declare-lost {how}", subject)
-            for feed in (load_feeds(db) if away else [])
+            Problem(dest.id, message, f"{_GO_ON}. If it is gone for good, run `tradewind declare-lost {how}", subject)
+            for dest in (load_destinations(db) if away else [])
             for group, subject, message, how in away
-            if feed.spec.transfer_group == group
+            if dest.spec.transfer_group == group
         ]
-        noted = sa.select(known_problems.c.destination_id).filter_by(kind=Kind.STORE, subject=UNREADABLE)
+        noted = sa.select(known_problems.c.destination_id).filter_by(kind=ProblemKind.STORE, subject=UNREADABLE)
         found += [_unreadable(id) for id in db.scalars(noted).all() if store_waits.any_wait(db, id)]
-    problems.update(Kind.STORE, found)
+    problems.update(ProblemKind.STORE, found)
 
 
 def follow_absences() -> None:
@@ -142,7 +142,7 @@ def follow_absences() -> None:
                 check_host(connection, host, store_id)
 
 
-def check_host(connection: Connection, host: FeedHost, store_id: str) -> None:
+def check_host(connection: Connection, host: Host, store_id: str) -> None:
     """Raise `StoreAwayError` unless the Host's Directory is that store. A Backup Host becomes one at its first use."""
     path = host.spec.within(IDENTITY)
     with reading() as db:  # first: another lane may be making it a store just now
@@ -182,7 +182,7 @@ def _read_identity(connection: Connection, path: str) -> str:
     return start.decode(errors="replace").strip()
 
 
-def _write_identity(connection: Connection, host: FeedHost) -> str:
+def _write_identity(connection: Connection, host: Host) -> str:
     path, made = host.spec.within(IDENTITY), secrets.token_urlsafe(9)
     temporary = host.spec.partial_name(f"{path}.{secrets.token_hex(4)}")  # several lanes may be at it
     file = Outgoing(path, temporary, len(made), lambda: io.BytesIO(made.encode()).read)
@@ -192,7 +192,7 @@ def _write_identity(connection: Connection, host: FeedHost) -> str:
     return made
 
 
-def _is_backup(connection: Connection, host: FeedHost, store_id: str, *, seen_before: bool) -> bool:
+def _is_backup(connection: Connection, host: Host, store_id: str, *, seen_before: bool) -> bool:
     """Whether a Directory with no identity is the Backup Host's all the same: it has our copies, or is new."""
     with reading() as db:
         keys = copies.some_keys(db, store_id, SAMPLE)
@@ -213,7 +213,7 @@ class Loss(NamedTuple):
     store_id: str
     files: int  # that have their only copy there
     undelivered: int  # transfers of those
-    backup: FeedHost | None = None
+    backup: Host | None = None
 
 
 def assess_loss(backup: str | None) -> Loss:

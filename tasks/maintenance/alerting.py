@@ -7,11 +7,11 @@ from functools import partial
 from threading import Thread
 
 from deployments.client import notifications, notify
-from models.catalogue.destinations import Feed
+from models.catalogue.destinations import Destination
 from models.db.ledger import reading
 from models.events import alerts, problems
-from models.events.alerts import Backlog
-from models.events.problems import Kind, Problem
+from models.events.alerts import AlertBacklog
+from models.events.problems import Problem, ProblemKind
 from rules.errors import TradewindError, UnavailableError
 from rules.units import counted
 
@@ -28,22 +28,24 @@ class Alerter:
         self._senders: dict[str, Thread] = {}
         self._server_away_since: float | None = None
 
-    def send(self, load_feeds: Callable[[], Sequence[Feed]]) -> None:
+    def send(self, load_destinations: Callable[[], Sequence[Destination]]) -> None:
         with reading() as db:
             waiting = {backlog.destination_id for backlog in alerts.backlogs(db)}
-        feeds = load_feeds() if waiting else []  # no older than the alerts, or new `notifications` would be missed
-        if unwanted := [feed.id for feed in feeds if feed.id in waiting and not feed.spec.notifications]:
+        dests = (
+            load_destinations() if waiting else []
+        )  # no older than the alerts, or new `notifications` would be missed
+        if unwanted := [dest.id for dest in dests if dest.id in waiting and not dest.spec.notifications]:
             alerts.remove_all(unwanted)
         self._senders = {block: thread for block, thread in self._senders.items() if thread.is_alive()}
-        for block, its in _by_block(feeds).items():
-            if block not in self._senders and (concerned := [feed for feed in its if feed.id in waiting]):
+        for block, its in _by_block(dests).items():
+            if block not in self._senders and (concerned := [dest for dest in its if dest.id in waiting]):
                 sender = Thread(target=self._attempt, args=[partial(_send_next, block, concerned)], daemon=True)
                 self._senders[block] = sender
                 sender.start()
 
-    def report(self, feeds: Sequence[Feed]) -> None:
+    def report(self, dests: Sequence[Destination]) -> None:
         """A missing block is a Problem even while no alert waits for it."""
-        by_block = _by_block(feeds)
+        by_block = _by_block(dests)
         try:
             missing = notifications.missing_blocks(by_block)
             self._server_away_since = None
@@ -57,20 +59,20 @@ class Alerter:
         found = [
             each for block, its in by_block.items() for each in _problems(block, its, backlogs, missing.get(block))
         ]
-        problems.update(Kind.NOTIFICATION, found)
+        problems.update(ProblemKind.NOTIFICATION, found)
 
 
-def _by_block(feeds: Sequence[Feed]) -> dict[str, list[Feed]]:
-    found = defaultdict[str, list[Feed]](list)
-    for feed in feeds:
-        if feed.spec.notifications:
-            found[feed.spec.notifications.block].append(feed)
+def _by_block(dests: Sequence[Destination]) -> dict[str, list[Destination]]:
+    found = defaultdict[str, list[Destination]](list)
+    for dest in dests:
+        if dest.spec.notifications:
+            found[dest.spec.notifications.block].append(dest)
     return found
 
 
-def _send_next(block: str, feeds: Sequence[Feed]) -> None:
+def _send_next(block: str, dests: Sequence[Destination]) -> None:
     """In order, until one fails. It ends after a few seconds, so that the next takes in any edits."""
-    wanted = {feed.id: feed.spec.notifications.events for feed in feeds if feed.spec.notifications}
+    wanted = {dest.id: dest.spec.notifications.events for dest in dests if dest.spec.notifications}
     document, until = None, time.monotonic() + 5
     while time.monotonic() < until and (alert := alerts.next_due(wanted)):
         try:
@@ -83,8 +85,10 @@ def _send_next(block: str, feeds: Sequence[Feed]) -> None:
             alerts.remove(alert)
 
 
-def _problems(block: str, feeds: Sequence[Feed], backlogs: Sequence[Backlog], missing: str | None) -> Iterator[Problem]:
-    its: dict[int, list[Backlog]] = {feed.id: [] for feed in feeds}
+def _problems(
+    block: str, dests: Sequence[Destination], backlogs: Sequence[AlertBacklog], missing: str | None
+) -> Iterator[Problem]:
+    its: dict[int, list[AlertBacklog]] = {dest.id: [] for dest in dests}
     for backlog in backlogs:
         its.get(backlog.destination_id, []).append(backlog)
     # The alert that is being tried holds up those of every Destination with this block, unless it was rejected.

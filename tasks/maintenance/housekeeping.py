@@ -8,7 +8,7 @@ from deployments.client import flow_runs, leases
 from deployments.client.outbox import send_events
 from deployments.sync import objects
 from deployments.worker.wake import forget_wake_ups
-from models.catalogue.destinations import Feed, destination_row, load_feeds, load_host
+from models.catalogue.destinations import Destination, destination_row, load_destinations, load_host
 from models.cluster import copies, runs
 from models.cluster.fleet import fleet
 from models.db.ledger import reading, writing
@@ -23,7 +23,7 @@ from tasks.hosts.connections import sweep
 
 # How long a flow run may be in a state without being in the ledger. A pending one may be waiting for room on a Mover.
 UNREGISTERED = {"PENDING": 15 * MINUTE, "RUNNING": MINUTE, "CANCELLING": MINUTE}
-LITTER_KEPT = 7 * DAY
+TEMPORARIES_KEPT = 7 * DAY
 
 
 def reclaim() -> int:
@@ -33,15 +33,15 @@ def reclaim() -> int:
         return 0
     leases.release_owed()
     with reading() as db:
-        feeds = load_feeds(db, {run.destination_id for run in dead if run.destination_id})
-    wake_waiting(feeds, lost_after=0)
+        dests = load_destinations(db, {run.destination_id for run in dead if run.destination_id})
+    wake_waiting(dests, lost_after=0)
     return len(dead)
 
 
-def with_work(feeds: list[Feed]) -> list[Feed]:
+def with_work(dests: list[Destination]) -> list[Destination]:
     with reading() as db:
         busy = queue_state.destinations_with_work(db)
-    return [feed for feed in feeds if feed.id in busy]
+    return [dest for dest in dests if dest.id in busy]
 
 
 def end_zombies(*, mover_is_new: bool = False) -> int:
@@ -61,35 +61,35 @@ def end_zombies(*, mover_is_new: bool = False) -> int:
     return flow_runs.end_zombies(candidates, alive)
 
 
-def free_leaked_slots(feeds: list[Feed]) -> int:
-    return leases.free_leaked({name.removeprefix(leases.limit_name("")) for name in objects.limits(feeds)})
+def free_leaked_slots(dests: list[Destination]) -> int:
+    return leases.free_leaked({name.removeprefix(leases.limit_name("")) for name in objects.limits(dests)})
 
 
-def rest_hostless(feeds: list[Feed]) -> None:
+def rest_hostless(dests: list[Destination]) -> None:
     """A delivery that fails after its Destination lost its last Host has to rest with the others."""
-    for feed in feeds:
-        if not feed.disseminates:
+    for dest in dests:
+        if not dest.disseminates:
             with writing() as db:
-                if destination_row(db, feed.id, lock=True).revision == feed.revision:
-                    intake.follow_hosts(db, feed)
+                if destination_row(db, dest.id, lock=True).revision == dest.revision:
+                    intake.follow_hosts(db, dest)
 
 
-def end_full_stores(feeds: list[Feed]) -> None:
+def end_full_stores(dests: list[Destination]) -> None:
     """A refused submission starts an incident, and no retrieval may be there to see it end."""
-    for feed in feeds:
+    for dest in dests:
         with reading() as db:
-            full = destination_row(db, feed.id).full_since is not None
-            retrieving = full and any(retrievals.head(db, feed, id, 1) for id in feed.origins)
+            full = destination_row(db, dest.id).full_since is not None
+            retrieving = full and any(retrievals.head(db, dest, id, 1) for id in dest.origins)
         if full and not retrieving:
             with suppress(StoreFullError):
-                retention.make_room(feed, 1)
+                retention.make_room(dest, 1)
 
 
-def sweep_litter() -> None:
+def sweep_stale_temporaries() -> None:
     """Lanes clear the Hosts that they use. This clears the others, such as a primary that was given up on."""
     with writing() as db:
-        stale_temporaries.give_up(db, time.time() - LITTER_KEPT)
-        hosts = [load_host(db, id) for id in stale_temporaries.littered_hosts(db, time.time() - 10)]
+        stale_temporaries.give_up(db, time.time() - TEMPORARIES_KEPT)
+        hosts = [load_host(db, id) for id in stale_temporaries.hosts_with_any(db, time.time() - 10)]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(sweep, [host for host in hosts if host.spec.enabled]))
 
@@ -99,10 +99,10 @@ def recover() -> None:
     recovery.reclaim()
     with writing() as db:
         forget_wake_ups(db)
-        feeds = load_feeds(db)
-    free_leaked_slots(feeds)
+        dests = load_destinations(db)
+    free_leaked_slots(dests)
     end_zombies(mover_is_new=True)
     flow_runs.collapse_missed_polls()
-    copies.repair(feeds)
-    wake_waiting(with_work(feeds), lost_after=0)
+    copies.repair(dests)
+    wake_waiting(with_work(dests), lost_after=0)
     send_events()

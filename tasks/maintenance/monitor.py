@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from deployments.client.outbox import send_events
 from deployments.sync import reconcile
-from models.catalogue.destinations import Feed, load_feeds
+from models.catalogue.destinations import Destination, load_destinations
 from models.catalogue.tables import destinations
 from models.cluster import liveness
 from models.db.ledger import reading
 from models.events import alarms, problems
-from models.events.problems import Kind, Problem
+from models.events.problems import Problem, ProblemKind
 from models.queue import failures
 from models.settings import settings
 from rules.errors import TradewindError
@@ -38,7 +38,7 @@ def _attempt(chore: Callable[[], object]) -> None:
 class Monitor:
     def __init__(self) -> None:
         self._active = False
-        self._loaded: tuple[object, list[Feed]] = None, []
+        self._loaded: tuple[object, list[Destination]] = None, []
         self._alerter = Alerter(_attempt)
         self._looks = 0
         self._unserved: dict[str, int] = {}  # for how many looks in a row each group has been
@@ -49,10 +49,10 @@ class Monitor:
         seldom = min(settings().dead_after / 3, MINUTE)
         chores: list[tuple[float, Callable[[], object]]] = [
             (TICK, send_events),
-            (TICK / 2, lambda: self._alerter.send(self._feeds)),
-            (3 * TICK, lambda: self._alerter.report(self._feeds())),
+            (TICK / 2, lambda: self._alerter.send(self._dests)),
+            (3 * TICK, lambda: self._alerter.report(self._dests())),
             (TICK, self._check_movers),
-            (seldom, lambda: alarms.check_expectations(self._feeds())),
+            (seldom, lambda: alarms.check_expectations(self._dests())),
             (seldom, reconcile.repair_housekeeping),
             (MINUTE, failures.tell_the_rest),
         ]
@@ -73,12 +73,12 @@ class Monitor:
                 _attempt(chore)
             time.sleep(pause)
 
-    def _feeds(self) -> list[Feed]:
+    def _dests(self) -> list[Destination]:
         """Loaded again only after an edit."""
         with reading() as db:
             revisions = db.execute(sa.select(*destinations.c["id", "revision"]).order_by(destinations.c.id)).all()
             if (loaded := self._loaded)[0] != revisions:
-                self._loaded = loaded = revisions, load_feeds(db)
+                self._loaded = loaded = revisions, load_destinations(db)
         return loaded[1]
 
     def _check_movers(self) -> None:
@@ -93,8 +93,8 @@ class Monitor:
                 return  # its Mover may be starting, so the Problems stay as they are
         advice = "`tradewind movers` lists them; start one, or see its log in the home's logs/"
         found = [
-            Problem(feed.id, f"no Mover of the group {group} is running", advice, group)
-            for feed in self._feeds()
-            if feed.spec.enabled and (group := feed.spec.transfer_group) in unserved
+            Problem(dest.id, f"no Mover of the group {group} is running", advice, group)
+            for dest in self._dests()
+            if dest.spec.enabled and (group := dest.spec.transfer_group) in unserved
         ]
-        problems.update(Kind.MOVER, found)
+        problems.update(ProblemKind.MOVER, found)

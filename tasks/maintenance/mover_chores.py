@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 
 from deployments.worker.wake import LOST_AFTER, start_replication
-from models.catalogue.destinations import load_feeds
+from models.catalogue.destinations import load_destinations
 from models.cluster import copies, runs
-from models.cluster.fleet import fleet, look_again, report_for_duty
+from models.cluster.fleet import beat, fleet, forget_fleet
 from models.db.ledger import reading
 from models.settings import settings
 from models.storage import store
@@ -40,8 +40,8 @@ class Watch:
         self._asked_at = 0.0
 
     def __enter__(self) -> None:
-        report_for_duty()
-        look_again()
+        beat()
+        forget_fleet()
         own_store = stores.OwnStore()
         _attempt(own_store.look)
         # A thread for each that may hang on a disk or a server.
@@ -57,11 +57,11 @@ class Watch:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         with suppress(TradewindError):
-            report_for_duty(leaving=True)
+            beat(leaving=True)
 
     def _beat(self) -> None:
         while not self._ended.wait(settings().dead_after / 15):
-            _attempt(report_for_duty)
+            _attempt(beat)
 
     def _repeat(self, pause: float, chore: Callable[[], object]) -> None:
         while not self._ended.wait(pause):
@@ -78,9 +78,9 @@ class Watch:
         live = {(mover.name, mover.store, not mover.store_away) for mover in fleet().movers.values() if mover.live}
         if self._live is not None and live != self._live:
             with reading() as db:
-                feeds = load_feeds(db)
-            copies.repair(feeds)
-            wake_waiting(feeds, later=False)
+                dests = load_destinations(db)
+            copies.repair(dests)
+            wake_waiting(dests, later=False)
         self._live = live
 
     def _start_replication(self) -> None:
@@ -91,7 +91,7 @@ class Watch:
             if any(map(runs.is_alive, mine)):
                 self._asked_at = 0.0
                 return
-            wanted = not fleet(db).me.store_away and copies.has_errands(db, store.identity())
+            wanted = not fleet(db).me.store_away and copies.has_jobs(db, store.identity())
         if wanted and time.monotonic() - self._asked_at > LOST_AFTER:
             start_replication(settings().group, settings().mover_name)
             self._asked_at = time.monotonic()

@@ -15,11 +15,11 @@ from deployments.sync.reconcile import sync
 from models.catalogue import change_log
 from models.catalogue.change_log import Actor
 from models.catalogue.destinations import (
-    Feed,
+    Destination,
     destination_row,
-    find_feed,
+    find_destination,
     find_host,
-    load_feeds,
+    load_destinations,
     save_selection,
     update_destination,
     update_line,
@@ -32,7 +32,7 @@ from rules.catalogue import edits
 from rules.catalogue.changes import Change, combine
 from rules.catalogue.edits import Edit
 from rules.catalogue.fields import check_block_name
-from rules.catalogue.log import Entry, Kind, entries
+from rules.catalogue.log import ChangeKind, LogEntry, entries
 from rules.catalogue.specs import Catalogue
 from rules.errors import InputError, UnavailableError
 from rules.failover import Selection
@@ -60,12 +60,12 @@ class Result:
             self.unheard = True
             self.warnings.append(f"recorded, but nothing starts for now: {error}")
 
-    def wake(self, feeds: list[Feed]) -> Self:
+    def wake(self, dests: list[Destination]) -> Self:
         with self.telling_prefect():
-            wake_waiting(feeds, lost_after=0)
+            wake_waiting(dests, lost_after=0)
         return self
 
-    def record(self, actor: Actor, entries: Iterable[Entry]) -> None:
+    def record(self, actor: Actor, entries: Iterable[LogEntry]) -> None:
         """Write the change log. The change stands even if that fails."""
         try:
             change_log.record(actor, entries)
@@ -73,9 +73,9 @@ class Result:
             self.warnings.append(f"the change is made, but is not in the change log: {str(error).splitlines()[0]}")
 
 
-def feed_named(destination: str) -> Feed:
+def destination_named(destination: str) -> Destination:
     with reading() as db:
-        return find_feed(db, destination)
+        return find_destination(db, destination)
 
 
 def apply(
@@ -158,66 +158,66 @@ def release(destination: str, *, actor: Actor) -> Result:
 
 def _set_state(destination: str, state: State, actor: Actor, **more: Any) -> Result:
     with writing() as db:
-        feed = find_feed(db, destination)
-        row = destination_row(db, feed.id, lock=True)
-        update_destination(db, feed.id, state=state, state_reason=None, **more)
+        dest = find_destination(db, destination)
+        row = destination_row(db, dest.id, lock=True)
+        update_destination(db, dest.id, state=state, state_reason=None, **more)
         if state is State.ACTIVE:
-            save_selection(db, feed.id, replace(Selection(**row.selection), passes=0, paused_until=0.0))
-    result = Result([] if feed.spec.enabled else [f"{feed.name} is disabled in the catalogue, and starts nothing"])
+            save_selection(db, dest.id, replace(Selection(**row.selection), passes=0, paused_until=0.0))
+    result = Result([] if dest.spec.enabled else [f"{dest.name} is disabled in the catalogue, and starts nothing"])
     if state != row.state:
-        result.record(actor, [Entry(feed.name, Kind.STATUS, {"status": row.state}, {"status": state})])
-    return result.wake([feed])
+        result.record(actor, [LogEntry(dest.name, ChangeKind.STATUS, {"status": row.state}, {"status": state})])
+    return result.wake([dest])
 
 
 def flush(destination: str) -> Result:
     """Clear every retry wait, and try the queue now. Scheduled times stand."""
     with writing() as db:
-        feed = find_feed(db, destination)
-        catalogue.end_pauses(db, [feed.id])
-        deliveries.end_retry_waits(db, feed.id)
-    return Result().wake([feed])
+        dest = find_destination(db, destination)
+        catalogue.end_pauses(db, [dest.id])
+        deliveries.end_retry_waits(db, dest.id)
+    return Result().wake([dest])
 
 
 def reconfigure(destination: str) -> Result:
     """Repair its objects in Prefect, select the primary, and reconnect."""
     with writing() as db:
-        feed = find_feed(db, destination)
-        save_selection(db, feed.id, Selection(**destination_row(db, feed.id, lock=True).selection).reset())
-        deliveries.end_offers(db, feed.id)
-        feeds = catalogue.refresh(db, [feed.id])
+        dest = find_destination(db, destination)
+        save_selection(db, dest.id, Selection(**destination_row(db, dest.id, lock=True).selection).reset())
+        deliveries.end_offers(db, dest.id)
+        dests = catalogue.refresh(db, [dest.id])
     result = Result()
     with result.telling_prefect():
         result.warnings += sync(repair=True).warnings
-    return result if result.unheard else result.wake(feeds)
+    return result if result.unheard else result.wake(dests)
 
 
 def stop_discovery(destination: str, host: str | None = None) -> Result:
     """Interrupt the cycles under way, and drop requests for more. What they have queued is still retrieved."""
     with writing() as db:
-        feed = find_feed(db, destination)
-        for source in sources_named(feed, host):
-            update_line(db, feed.id, source.id, discovery_stopped_at=time.time(), discovery_requested_at=None)
+        dest = find_destination(db, destination)
+        for source in sources_named(dest, host):
+            update_line(db, dest.id, source.id, discovery_stopped_at=time.time(), discovery_requested_at=None)
     return Result()
 
 
 def discover(destination: str, host: str | None = None, *, take_older: bool = False) -> Result:
     """Ask for discovery now. `take_older` lets it take the older versions that it has been holding back."""
-    feed = feed_named(destination)
-    if feed.waits_for_settings(Pool.RETRIEVAL):
-        raise InputError("; ".join(problem.message for problem in misread.problems_of(feed)))
-    if not sources_named(feed, host):
-        cause = "has no enabled Acquisition Host" if feed.spec.acquisition else "has `acquisition: false`"
-        raise InputError(f"{feed.name} {cause}")
+    dest = destination_named(destination)
+    if dest.waits_for_settings(Pool.RETRIEVAL):
+        raise InputError("; ".join(problem.message for problem in misread.problems_of(dest)))
+    if not sources_named(dest, host):
+        cause = "has no enabled Acquisition Host" if dest.spec.acquisition else "has `acquisition: false`"
+        raise InputError(f"{dest.name} {cause}")
     with reading() as db:
-        if not feed.may_start(Pool.RETRIEVAL, destination_row(db, feed.id).state):
-            raise InputError(f"{feed.name} is {'stopped; release it first' if feed.spec.enabled else 'disabled'}")
+        if not dest.may_start(Pool.RETRIEVAL, destination_row(db, dest.id).state):
+            raise InputError(f"{dest.name} is {'stopped; release it first' if dest.spec.enabled else 'disabled'}")
     result = Result()
     if take_older:
         with writing() as db:
-            if not sum(records.accept_older(db, feed.id, source.id) for source in sources_named(feed, host)):
+            if not sum(records.accept_older(db, dest.id, source.id) for source in sources_named(dest, host)):
                 result.warnings.append("no older version was being held back")
     with result.telling_prefect():
-        request_discovery(feed, host)
+        request_discovery(dest, host)
     return result
 
 
@@ -227,8 +227,8 @@ def set_credentials(
     """Make or change a block, and have the Hosts that use it log in again."""
     saved = credentials.save_block(kind, check_block_name(name), fields, replace=replace)
     with reading() as db:
-        feeds = [feed for feed in load_feeds(db) if any(h.spec.credentials == name for h in feed.hosts.values())]
-    return saved, _reconnect(feeds)
+        dests = [dest for dest in load_destinations(db) if any(h.spec.credentials == name for h in dest.hosts.values())]
+    return saved, _reconnect(dests)
 
 
 def trust(host_name: str, fingerprint: str) -> Result:
@@ -238,16 +238,18 @@ def trust(host_name: str, fingerprint: str) -> Result:
     with reading() as db:
         host = find_host(db, host_name)
         server = host.spec.address.server
-        feeds = [feed for feed in load_feeds(db) if any(h.spec.address.server == server for h in feed.hosts.values())]
+        dests = [
+            dest for dest in load_destinations(db) if any(h.spec.address.server == server for h in dest.hosts.values())
+        ]
     if not isinstance(host.spec.method, SshOptions):
         raise InputError(f"{host.name} is not reached by SSH, and has no host key")
     if host.spec.method.fingerprint:
         raise InputError(f"the key of {host.name} is set by its fingerPrint property; change it in the catalogue")
     host_keys.pin(server, fingerprint)
-    return _reconnect(feeds)
+    return _reconnect(dests)
 
 
-def _reconnect(feeds: list[Feed]) -> Result:
+def _reconnect(dests: list[Destination]) -> Result:
     with writing() as db:
-        feeds = catalogue.refresh(db, [feed.id for feed in feeds])
-    return Result().wake(feeds)
+        dests = catalogue.refresh(db, [dest.id for dest in dests])
+    return Result().wake(dests)

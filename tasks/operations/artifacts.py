@@ -10,10 +10,10 @@ from prefect import runtime
 
 from deployments.client import artifacts
 from models.catalogue import change_log
-from models.catalogue.destinations import Feed, FeedHost, destination_row
+from models.catalogue.destinations import Destination, Host, destination_row
 from models.db.ledger import reading
 from models.reports import summaries
-from models.reports.listing import Listing
+from models.reports.listing import TransferList
 from rules import markdown
 from rules.errors import TradewindError
 from rules.limits import Pool
@@ -35,29 +35,29 @@ def _publish(key: str, description: str, *parts: str) -> None:
         artifacts.publish(key, "markdown", markdown.page(*parts, stamp), description, runtime.flow_run.id)
 
 
-def publish_list(feeds: Sequence[Feed]) -> None:
+def publish_list(dests: Sequence[Destination]) -> None:
     """Those with a problem come first, so that the cap on rows never hides one."""
     with reading() as db:
-        records = sorted(summaries.summaries(db, feeds, UNDELIVERED), key=lambda record: not record["problems"])
+        records = sorted(summaries.summaries(db, dests, UNDELIVERED), key=lambda record: not record["problems"])
     table = markdown.table(summaries.SUMMARY_HEADINGS, map(summaries.summary_row, records), len(records))
     _publish("destinations", "Every Destination", table)
 
 
 def publish_destination(
-    feed: Feed, query: str = "", findings: Sequence[why.Finding] = (), key: str = "destination"
+    dest: Destination, query: str = "", findings: Sequence[why.Finding] = (), key: str = "destination"
 ) -> None:
     """Its Hosts, limits, changes and queue: the transfers that match `query`, or else those not yet delivered."""
     with reading() as db:
-        detail = summaries.detail(db, feed)
-        changes = change_log.read(db, feed, 10)
-        listing = Listing.matching(db, feed, parse_query(query or f"status={','.join(UNDELIVERED)}"))
+        detail = summaries.detail(db, dest)
+        changes = change_log.read(db, dest, 10)
+        listing = TransferList.matching(db, dest, parse_query(query or f"status={','.join(UNDELIVERED)}"))
         shown, total = listing.page(limit=markdown.MOST_ROWS), listing.count()
     columns = ["id", "target", "status", "host", "size", "priority", "tries", "scheduled", "error"]
     _publish(
-        f"{key}-{slug(feed.name)}",
-        f"The Hosts, limits and queue of {feed.name}",
-        f"# {markdown.text(feed.name)} is {detail['status']}",
-        markdown.bullets(str(finding) for finding in findings or why.about_queue(feed)),
+        f"{key}-{slug(dest.name)}",
+        f"The Hosts, limits and queue of {dest.name}",
+        f"# {markdown.text(dest.name)} is {detail['status']}",
+        markdown.bullets(str(finding) for finding in findings or why.about_queue(dest)),
         "## Hosts",
         markdown.table(summaries.HOST_HEADINGS, map(summaries.host_row, detail["hosts"])),
         "## Transfers",
@@ -72,18 +72,18 @@ def publish_destination(
     )
 
 
-def refresh(feeds: Sequence[Feed]) -> None:
+def refresh(dests: Sequence[Destination]) -> None:
     """The list, and the pages of Destinations that have lately been busy."""
-    publish_list(feeds)
+    publish_list(dests)
     with reading() as db:
         lately = [
-            feed for feed in feeds if (destination_row(db, feed.id).last_transfer_at or 0) > time.time() - 1.1 * MINUTE
+            dest for dest in dests if (destination_row(db, dest.id).last_transfer_at or 0) > time.time() - 1.1 * MINUTE
         ]
-    for feed in random.sample(lately, min(len(lately), MOST_PAGES)):
-        publish_destination(feed)
+    for dest in random.sample(lately, min(len(lately), MOST_PAGES)):
+        publish_destination(dest)
 
 
-def publish_discovery(feed: Feed, host: FeedHost, report: Report) -> None:
+def publish_discovery(dest: Destination, host: Host, report: Report) -> None:
     counts: list[list[object]] = [
         ["Listed", report.listed],
         ["Queued", report.queued],
@@ -91,8 +91,8 @@ def publish_discovery(feed: Feed, host: FeedHost, report: Report) -> None:
     ]
     counts += [["Deleted", report.deleted]] if report.deleted else []
     _publish(
-        f"discovery-{slug(feed.name)}--{slug(host.name)}",
-        f"The last discovery on {host.name} for {feed.name}",
+        f"discovery-{slug(dest.name)}--{slug(host.name)}",
+        f"The last discovery on {host.name} for {dest.name}",
         markdown.bullets([*report.problems, *report.doubts, *report.notes]),
         markdown.table(["Files", "Count"], counts),
         "## Skipped",
@@ -103,7 +103,7 @@ def publish_discovery(feed: Feed, host: FeedHost, report: Report) -> None:
 
 
 @contextmanager
-def progress(pool: Pool, feed: Feed, tally: Tally) -> Iterator[None]:
+def progress(pool: Pool, dest: Destination, tally: Tally) -> Iterator[None]:
     """Show how far a drain has got, while the block runs."""
     statuses = (Status.SCHE, Status.FETC) if pool is Pool.RETRIEVAL else (*QUEUED, Status.EXEC)
     ended, flow_run_id = threading.Event(), runtime.flow_run.id
@@ -117,12 +117,12 @@ def progress(pool: Pool, feed: Feed, tally: Tally) -> Iterator[None]:
             with suppress(TradewindError):
                 started, shown = time.monotonic(), tally.files
                 with reading() as db:
-                    left = summaries.count_by_status(db, feed.id, statuses).total()
+                    left = summaries.count_by_status(db, dest.id, statuses).total()
                 percent, text = round(100 * shown / (shown + left), 1), f"{tally} done, {left:,} to go"
                 if id:
                     artifacts.update(id, percent, text)
                 else:
-                    id = artifacts.publish(f"{pool}-{slug(feed.name)}", "progress", percent, text, flow_run_id)
+                    id = artifacts.publish(f"{pool}-{slug(dest.name)}", "progress", percent, text, flow_run_id)
                 # A long queue is slow to count, and a busy server is better left to start runs.
                 pause = min(max(PROGRESS_EVERY, 50 * (time.monotonic() - started)), 30)
 

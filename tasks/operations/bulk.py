@@ -14,7 +14,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from models.catalogue.destinations import Feed, current, destination_row, find_feed, update_destination
+from models.catalogue.destinations import Destination, current, destination_row, find_destination, update_destination
 from models.db.ledger import BATCH, batches, reading, writing
 from models.events.outgoing import NAMED_FILES, give
 from models.queue import edits, recovery, retention, stalls
@@ -50,7 +50,7 @@ _PAST = {
 
 
 @dataclass
-class Tally:
+class EndedFiles:
     changed: int = 0
     targets: list[str] = field(default_factory=list)  # of the first few
 
@@ -60,7 +60,7 @@ class Tally:
 
 
 @dataclass(kw_only=True)
-class Changed(Result, Tally):
+class Changed(Result, EndedFiles):
     """`matched` is `changed` plus all that are `skipped`."""
 
     verb: Action | Literal["delete"]
@@ -112,17 +112,17 @@ def change(
     edit = _edit_for(action, value.strip(), actor, force=force)
     query = _definite(query)
     with reading() as db:
-        feed = find_feed(db, destination)
-        search = Search(db, feed)
+        dest = find_destination(db, destination)
+        search = Search(db, dest)
         where = search.where(query)
         ids = sorted(db.scalars(sa.select(transfers.c.id).where(search.mine, where)))
-        edit.survey(db, search.mine & where)
+        edit.list_and_judge(db, search.mine & where)
     result = Changed(verb=action, matched=len(ids), dry_run=dry_run)
     result.scheduled_at = edit.at if isinstance(edit, edits.Reschedule) else None
     why_ended = f"superseded by a version that {actor} requeued" if action == "requeue" else f"cancelled by {actor}"
-    with _reporting(feed, result, why_ended, actor) as ended:
+    with _reporting(dest, result, why_ended, actor) as ended:
         for batch in _in_turns(ids, EDITS, progress, pause=not dry_run):
-            _change_batch(feed, edit, batch, where, result, ended)
+            _change_batch(dest, edit, batch, where, result, ended)
     if action == "requeue" and ended.changed:
         versions = counted(ended.changed, "undelivered version")
         result.warnings.append(f"this supersedes {versions} of the same targets: {', '.join(ended.targets)}")
@@ -161,20 +161,22 @@ def _definite(query: str | Query) -> Query:
     return query
 
 
-def _change_batch(feed: Feed, edit: Edit, ids: list[int], where: Where, result: Changed, ended: Tally) -> None:
+def _change_batch(
+    dest: Destination, edit: Edit, ids: list[int], where: Where, result: Changed, ended: EndedFiles
+) -> None:
     """Counts into `result` and `ended` only once it has committed."""
     dry_run, skips = result.dry_run, set(Skip)
     with reading() if dry_run else writing() as db:
-        feed = current(db, feed, destination_row(db, feed.id, lock=not dry_run))
+        dest = current(db, dest, destination_row(db, dest.id, lock=not dry_run))
         if not dry_run:
             edit.lock(db, ids)
-        verdicts = {verdict: its for verdict, its in edit.judge(db, feed, ids, where).items() if its}
+        verdicts = {verdict: its for verdict, its in edit.judge(db, dest, ids, where).items() if its}
         chosen = {verdict: its for verdict, its in verdicts.items() if verdict not in skips}
         changing = sorted(id for its in chosen.values() for id in its)
         ending = edit.ending(db, chosen) if chosen else []
         samples = targets_of(db, changing), targets_of(db, ending)
         if chosen and not dry_run:
-            edit.apply(db, feed, chosen)
+            edit.apply(db, dest, chosen)
     result.add(changing, samples[0])
     ended.add(ending, samples[1])
     result.skipped += Counter({verdict: len(its) for verdict, its in verdicts.items() if verdict in skips})
@@ -194,39 +196,39 @@ def clean(
     What runs is interrupted, and deleted once its lane has let go. Discovery still knows what it has taken.
     """
     with reading() as db:
-        feed = find_feed(db, destination)
-        mine = sa.select(transfers.c.id).where(transfers.c.destination_id == feed.id)
+        dest = find_destination(db, destination)
+        mine = sa.select(transfers.c.id).where(transfers.c.destination_id == dest.id)
         # The queue goes first, in its own order, so that lanes find nothing more to start.
         order = transfers.c.status.in_(FINISHED), *transfers.c["priority", "scheduled_at", "id"]
         ids = list(db.scalars(mine.order_by(*order)))
         if dry_run:
             return Changed(verb="delete", matched=len(ids), changed=len(ids), targets=targets_of(db, ids), dry_run=True)
     result = Changed(verb="delete", matched=len(ids))
-    with _reporting(feed, result, f"deleted undelivered by {actor}", actor) as ended:
+    with _reporting(dest, result, f"deleted undelivered by {actor}", actor) as ended:
         running: list[int] = []
         for batch in _in_turns(ids, BATCH, progress, pause=True):
-            running = _delete(feed, running + batch, result, ended)
+            running = _delete(dest, running + batch, result, ended)
         deadline = time.monotonic() + patience
         while running and time.monotonic() < deadline:
             time.sleep(0.05)
-            recovery.reclaim(feed.id)
-            running = _delete(feed, running, result, ended)
+            recovery.reclaim(dest.id)
+            running = _delete(dest, running, result, ended)
         result.skipped += Counter({Skip.NOT_INTERRUPTED.value: len(running)})
         result.changed = result.matched - len(running)  # some may have gone by themselves
     return result
 
 
-def _delete(feed: Feed, ids: list[int], result: Changed, ended: Tally) -> list[int]:
+def _delete(dest: Destination, ids: list[int], result: Changed, ended: EndedFiles) -> list[int]:
     """Returns those that are running, which it interrupts instead."""
     with writing() as db:
-        destination_row(db, feed.id, lock=True)
+        destination_row(db, dest.id, lock=True)
         rows = db.execute(sa.select(*transfers.c["id", "status"]).where(these(ids))).all()
         if running := [id for id, status in rows if status in RUNNING]:
-            update_destination(db, feed.id, interrupted_at=time.time())
+            update_destination(db, dest.id, interrupted_at=time.time())
         idle = [id for id, status in rows if status not in RUNNING]
         undelivered = [id for id, status in rows if status not in (*RUNNING, *FINISHED)]
         samples = targets_of(db, idle), targets_of(db, undelivered)
-        copies = retention.let_go(db, feed.id, these(idle))[1]
+        copies = retention.let_go(db, dest.id, these(idle))[1]
         forget(db, these(idle))
     result.add(idle, samples[0])
     ended.add(undelivered, samples[1])
@@ -246,17 +248,17 @@ def _in_turns(ids: list[int], size: int, progress: Progress, *, pause: bool) -> 
 
 
 @contextmanager
-def _reporting(feed: Feed, result: Changed, why_ended: str, actor: str) -> Iterator[Tally]:
+def _reporting(dest: Destination, result: Changed, why_ended: str, actor: str) -> Iterator[EndedFiles]:
     """Yields a tally of transfers ended undelivered. They make one event, even if the action is cut short."""
-    ended = Tally()
+    ended = EndedFiles()
     try:
         yield ended
     finally:
         if ended.changed and not result.dry_run:
             with writing() as db:
                 message = f"{counted(ended.changed, 'file')} {why_ended}"
-                give(db, Event.FAILED, feed.name, message, count=ended.changed, targets=ended.targets, actor=actor)
+                give(db, Event.FAILED, dest.name, message, count=ended.changed, targets=ended.targets, actor=actor)
     if result.changed and not result.dry_run:
-        stalls.review(feed.id)
+        stalls.review(dest.id)
         with result.telling_prefect():
-            wake_waiting([feed])
+            wake_waiting([dest])

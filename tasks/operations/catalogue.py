@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Feed, all_hosts, destination_row, load_feeds, save_selection
+from models.catalogue.destinations import Destination, all_hosts, destination_row, load_destinations, save_selection
 from models.catalogue.tables import associations, destinations, groups, hosts
 from models.cluster import copies
 from models.cluster.fleet import BACKUP, save_groups
@@ -36,7 +36,7 @@ def load_catalogue(db: Connection) -> Catalogue:
             for row in db.execute(sa.select(groups).order_by(groups.c.name))
         },
         hosts={host.name: host.spec for host in all_hosts(db)},
-        destinations={feed.name: feed.spec for feed in load_feeds(db)},
+        destinations={dest.name: dest.spec for dest in load_destinations(db)},
     )
 
 
@@ -45,7 +45,7 @@ class Applied(NamedTuple):
     after: Catalogue
     changes: list[Change]
     host_ids: dict[str, int] = {}  # noqa: RUF012 - with those of the Hosts that were removed
-    edited: Sequence[Feed] = ()
+    edited: Sequence[Destination] = ()
     unkept: Sequence[str] = ()  # stored copies to remove after the commit
 
 
@@ -82,7 +82,8 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
         if name in saved["Destination"] or not spec.associations.keys().isdisjoint(saved["Host"])
     }
     before = {
-        feed.id: feed for feed in load_feeds(db, [id for n, id in _ids(db, destinations).items() if n in touched])
+        dest.id: dest
+        for dest in load_destinations(db, [id for n, id in _ids(db, destinations).items() if n in touched])
     }
 
     _save(db, hosts, {name: after.hosts[name].written() for name in saved["Host"]})
@@ -114,13 +115,13 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
         servers.set_budgets(db, after.hosts.values())
 
     edited = refresh(db, before)
-    for feed in edited:
-        if list(feed.recipients) != list(before[feed.id].recipients):
-            save_selection(db, feed.id, Selection(**destination_row(db, feed.id).selection).reset())
-            end_offers(db, feed.id)
-        intake.follow_hosts(db, feed)
-        retrievals.drop_strays(db, feed)
-        problems.drop_unlisted(db, feed.id, (host.name for host in feed.sources.values()))
+    for dest in edited:
+        if list(dest.recipients) != list(before[dest.id].recipients):
+            save_selection(db, dest.id, Selection(**destination_row(db, dest.id).selection).reset())
+            end_offers(db, dest.id)
+        intake.follow_hosts(db, dest)
+        retrievals.drop_strays(db, dest)
+        problems.drop_unlisted(db, dest.id, (host.name for host in dest.sources.values()))
     return planned._replace(host_ids=host_ids, edited=edited, unkept=unkept)
 
 
@@ -128,12 +129,12 @@ def note_switched_off(db: Connection, host: str) -> None:
     db.execute(hosts.update().where(hosts.c.name == host).values(switched_off=True))
 
 
-def refresh(db: Connection, destination_ids: Iterable[int]) -> list[Feed]:
+def refresh(db: Connection, destination_ids: Iterable[int]) -> list[Destination]:
     """Have runs reconnect with the current settings, and try failing Hosts at once: the cause may be fixed."""
     ids = list(destination_ids)
     db.execute(destinations.update().where(destinations.c.id.in_(ids)).values(revision=destinations.c.revision + 1))
     end_pauses(db, ids)
-    return load_feeds(db, ids)
+    return load_destinations(db, ids)
 
 
 def end_pauses(db: Connection, ids: Sequence[int]) -> None:

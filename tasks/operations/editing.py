@@ -4,7 +4,7 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from models.catalogue.destinations import find_feed, find_host
+from models.catalogue.destinations import find_destination, find_host
 from models.db.ledger import reading
 from rules.catalogue.fields import FieldError, Spec
 from rules.catalogue.file import read_catalogue
@@ -27,7 +27,7 @@ class ClashError(InputError):
 
 def stored(section: Section, name: str) -> tuple[str, Spec]:
     with reading() as db:
-        found = find_host(db, name) if section == "hosts" else find_feed(db, name)
+        found = find_host(db, name) if section == "hosts" else find_destination(db, name)
     return found.name, found.spec
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from deployments.client import credentials
 from rules.catalogue.specs import Catalogue
 from rules.errors import UnavailableError
-from rules.importer import Entry, read_backup, translate
+from rules.importer import ReportEntry, read_backup, translate
 from tasks.operations import actions
 
 GOING_LIVE = (
@@ -26,7 +26,7 @@ class Imported:
 
     catalogue: Catalogue  # only what is new
     blocks: list[str]  # the names of the new ones
-    report: list[Entry]
+    report: list[ReportEntry]
     warnings: list[str]
 
     def as_json(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from models.catalogue.destinations import Feed, destination_row, find_feed
+from models.catalogue.destinations import Destination, destination_row, find_destination
 from models.catalogue.network import Network, load_network
 from models.cluster.fleet import fleet
 from models.cluster.runs import check_owner
@@ -35,7 +35,7 @@ from rules.wmo import Messages
 from tasks.engine.due_work import wake_receivers
 from tasks.engine.owner import Owner
 from tasks.hosts.overflow import open_writer
-from tasks.operations.actions import Result, feed_named
+from tasks.operations.actions import Result, destination_named
 from transports.writers import is_open_for_writing
 
 CHUNK = 1 << 20
@@ -94,7 +94,7 @@ class _Waker:
 
     def more_queued(self) -> None:
         self._owed = True
-        if time.monotonic() - self._woke_at > RUN_START * len(self._network.feeds):
+        if time.monotonic() - self._woke_at > RUN_START * len(self._network.dests):
             self.close()
 
     def close(self) -> None:
@@ -165,28 +165,28 @@ def submit(
     """
     result, now = Submitted(timed=request.at is not None), time.time()
     with reading() as db:
-        network = load_network(db, find_feed(db, destination).id)
-    feed = network.origin
+        network = load_network(db, find_destination(db, destination).id)
+    dest = network.origin
     _check_store()
-    marking = {each.spec.options.scheduler.marks: each for each in network.feeds.values()}.values()
+    marking = {each.spec.options.scheduler.marks: each for each in network.dests.values()}.values()
     files: list[tuple[Source, Terms]] = []
     marks: list[tuple[Source, Terms]] = []
     for source in sources:
         asked = request._replace(target=source.target, original=source.path, file_time=source.modified_at)
-        if reason := intake.over_limit(feed, source.size, pending=0):
+        if reason := intake.over_limit(dest, source.size, pending=0):
             result.refuse(source.path, source.target, reason)
         else:
             is_mark = any(each.spec.options.scheduler.is_mark(source.target) for each in marking)
-            (marks if is_mark else files).append((source, queue_terms(asked, feed.name, feed.spec.options, now)))
+            (marks if is_mark else files).append((source, queue_terms(asked, dest.name, dest.spec.options, now)))
     waker = _Waker(network, result)
     with Owner("submit") as owner, ThreadPoolExecutor(COPIERS) as copiers, closing(waker):
-        retention.make_room(feed, sum(source.size for source, _ in files + marks))
-        size = max(BATCH // len(network.feeds), 20)
+        retention.make_room(dest, sum(source.size for source, _ in files + marks))
+        size = max(BATCH // len(network.dests), 20)
         try:
             for batch in chain(batches(files, size), batches(_with_all_their_files(marks, result), size)):
                 arrivals = []
                 each = map if max(source.size for source, _ in batch) < store.SMALL else copiers.map
-                copies = each(partial(_copy, feed, owner, progress), [source for source, _ in batch])
+                copies = each(partial(_copy, dest, owner, progress), [source for source, _ in batch])
                 for (source, terms), stored in zip(batch, copies, strict=True):
                     if isinstance(stored, str):
                         result.refuse(source.path, source.target, stored)
@@ -198,10 +198,10 @@ def submit(
                 _queue(network, owner, arrivals, result)
                 waker.more_queued()
         except StoreFullError as error:
-            retention.note_full(feed, error)
+            retention.note_full(dest, error)
             raise StoreFullError(f"{error}; {len(result.receipts):,} of {len(sources):,} files were queued") from error
-    if feed.spec.aliases and not feed.disseminates:
-        unrouted.review(feed.id)
+    if dest.spec.aliases and not dest.disseminates:
+        unrouted.review(dest.id)
     if count := sum(receipt.unrouted for receipt in result.receipts):
         result.warnings.append(f"no alias rule takes {counted(count, 'file')}, and there is no Dissemination Host")
     unreached = Counter((name, why) for receipt in result.receipts for name, why in receipt.unreached.items())
@@ -230,29 +230,29 @@ def submit_by_reference(
     force: bool = False,
 ) -> Submitted:
     """Queue retrievals from the Destination's Source Host. With `index`, each path lists the parts of one file."""
-    result, now, feed = Submitted(timed=request.at is not None), time.time(), feed_named(destination)
-    if (source := feed.source) is None:
-        raise InputError(f"{feed.name} has no enabled source_host to fetch from")
+    result, now, dest = Submitted(timed=request.at is not None), time.time(), destination_named(destination)
+    if (source := dest.source) is None:
+        raise InputError(f"{dest.name} has no enabled source_host to fetch from")
     wanted: dict[str, Wanted] = {}
     for path in dict.fromkeys(paths):
         name = path.rpartition("/")[2] if path.startswith("/") else path
         renames = target is not None and not target.endswith("/") and len(paths) == 1
         asked = request._replace(target=str(target) if renames else f"{target or ''}/{name}", original=path)
-        terms = queue_terms(asked, feed.name, feed.spec.options, now)
+        terms = queue_terms(asked, dest.name, dest.spec.options, now)
         remote = path if path.startswith("/") else source.spec.under_base(clean_target(path))
         handling = Handling(Entry(name), repeats=force, indexed=index)
         if wanted.setdefault(terms.target, Wanted(remote, terms, handling, now, forced=force)).path != remote:
             raise InputError(f"{wanted[terms.target].path} and {remote} would both be delivered as {terms.target}")
     with writing() as db:
-        destination_row(db, feed.id, lock=True)
-        pending = intake.count_pending(db, feed, (Status.SCHE, Status.FETC, *QUEUED))
-        if reason := intake.over_limit(feed, None, pending + len(wanted) - 1):
+        destination_row(db, dest.id, lock=True)
+        pending = intake.count_pending(db, dest, (Status.SCHE, Status.FETC, *QUEUED))
+        if reason := intake.over_limit(dest, None, pending + len(wanted) - 1):
             raise InputError(reason)
-        ids = retrievals.schedule(db, feed, source, list(wanted.values()))
+        ids = retrievals.schedule(db, dest, source, list(wanted.values()))
     result.receipts = [
         Receipt(t, id=id, scheduled_at=w.terms.scheduled) for (t, w), id in zip(wanted.items(), ids, strict=True)
     ]
-    return result.wake([feed])
+    return result.wake([dest])
 
 
 def _check_store() -> None:
@@ -263,11 +263,11 @@ def _check_store() -> None:
         )
 
 
-def _copy(feed: Feed, owner: Owner, progress: Callable[[int], object], source: Source) -> _Stored | str:
+def _copy(dest: Destination, owner: Owner, progress: Callable[[int], object], source: Source) -> _Stored | str:
     """The copy, or why there is none."""
 
     def copy(*, store_failed: bool) -> _Stored | str:
-        writer = open_writer(feed, owner.id, source.size, owner.check, store_failed=store_failed)
+        writer = open_writer(dest, owner.id, source.size, owner.check, store_failed=store_failed)
         with open(source.path, "rb", buffering=0) as file, writer:  # noqa: PTH123
             before, messages = os.fstat(file.fileno()), Messages()
             if is_open_for_writing(file.fileno()):
@@ -285,7 +285,7 @@ def _copy(feed: Feed, owner: Owner, progress: Callable[[int], object], source: S
         try:
             return copy(store_failed=False)
         except StoreFullError:
-            if not retention.overflows(feed):
+            if not retention.overflows(dest):
                 raise
             return copy(store_failed=True)
     except OSError as error:

@@ -9,30 +9,30 @@ from models.reports import queue_state, summaries
 from rules.errors import TradewindError
 from rules.statuses import State
 from rules.units import counted, format_duration
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 
 Show = Callable[[str], object]
 
 
 def for_destination(destination: str, timeout: float, show: Show) -> list[str]:
     """Returns the Destination's problems once it is quiet, or raises with what is left and why."""
-    feed, deadline = feed_named(destination), time.monotonic() + timeout
+    dest, deadline = destination_named(destination), time.monotonic() + timeout
     while True:
         started = time.monotonic()
         with reading() as db:
-            row = destination_row(db, feed.id)
-            feed = current(db, feed, row)
-            if not (left := queue_state.outstanding(db, feed)):
-                return summaries.problems(db, feed)
+            row = destination_row(db, dest.id)
+            dest = current(db, dest, row)
+            if not (left := queue_state.outstanding(db, dest)):
+                return summaries.problems(db, dest)
             if started >= deadline:
-                causes = summaries.problems(db, feed)
+                causes = summaries.problems(db, dest)
                 break
         show(", ".join(left))
         _pause(started)
-    if row.state != State.ACTIVE or not feed.spec.enabled:
-        causes.insert(0, f"it is {row.state if feed.spec.enabled else 'disabled'}")
+    if row.state != State.ACTIVE or not dest.spec.enabled:
+        causes.insert(0, f"it is {row.state if dest.spec.enabled else 'disabled'}")
     raise TradewindError(
-        "; ".join([f"after {format_duration(timeout)}, {feed.name} still has {', '.join(left)}", *causes])
+        "; ".join([f"after {format_duration(timeout)}, {dest.name} still has {', '.join(left)}", *causes])
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from deployments.client import api
-from models.catalogue.destinations import Feed, FeedHost, destination_row, lines
+from models.catalogue.destinations import Destination, Host, destination_row, lines
 from models.cluster import slots
 from models.cluster.fleet import fleet
 from models.cluster.runs import working_runs
@@ -16,7 +16,7 @@ from models.queue.attempts import Ending
 from models.queue.tables import Transfer
 from models.queue.unrouted import UNROUTED
 from models.reports import misread, queue_state
-from models.reports.queue_state import Group
+from models.reports.queue_state import FileCount
 from rules.catalogue.hosts import HostType
 from rules.errors import HostError, InputError, UnavailableError
 from rules.failover import Selection
@@ -37,58 +37,58 @@ class Finding(NamedTuple):
         return f"{self.what}. {self.advice}." if self.advice else f"{self.what}."
 
 
-def about_queue(feed: Feed) -> list[Finding]:
+def about_queue(dest: Destination) -> list[Finding]:
     with reading() as db:
-        backlog = queue_state.backlog(db, feed)
-        found = [Finding(f"{text[0].upper()}{text[1:]}", "Look at its source") for text in alarms.missed(db, feed)]
-    found += _problems(feed)
-    if feed.origins:
-        found += _obstacles(feed, Pool.RETRIEVAL, busy=bool(backlog.to_retrieve.files))
-    found += _obstacles(feed, Pool.DISSEMINATION, busy=bool(backlog.due.files))
+        backlog = queue_state.backlog(db, dest)
+        found = [Finding(f"{text[0].upper()}{text[1:]}", "Look at its source") for text in alarms.missed(db, dest)]
+    found += _problems(dest)
+    if dest.origins:
+        found += _obstacles(dest, Pool.RETRIEVAL, busy=bool(backlog.to_retrieve.files))
+    found += _obstacles(dest, Pool.DISSEMINATION, busy=bool(backlog.due.files))
     to_retrieve, due, following, scheduled, retrying, held, failed = backlog
     if to_retrieve.files:
         found.append(Finding(f"To retrieve: {_amount(to_retrieve)}"))
     if due.files:
-        found.append(Finding(f"Due: {_amount(due)}{_time_needed(feed, due)}"))
+        found.append(Finding(f"Due: {_amount(due)}{_time_needed(dest, due)}"))
     if following.files:
         with reading() as db:
-            follower = queue_state.first_follower(db, feed)
+            follower = queue_state.first_follower(db, dest)
             first = follower and queue_state.awaited_by(db, follower)
         example = f", as {follower.target} is for {first.target}" if follower and first else ""
         found.append(Finding(f"Waiting for other files to go first: {_amount(following)}{example}"))
     if retrying.files:
         until = f"the first until {format_time(retrying.first_at or 0)} ({retrying.error})"
-        found.append(Finding(f"Put off: {_amount(retrying)}, {until}", f"{command('flush', feed.name)} tries them now"))
+        found.append(Finding(f"Put off: {_amount(retrying)}, {until}", f"{command('flush', dest.name)} tries them now"))
     if scheduled.files:
         found.append(Finding(f"For later: {_amount(scheduled)}, the first at {format_time(scheduled.first_at or 0)}"))
-    if held.files and feed.disseminates:
-        advice = f"{command('requeue', feed.name, 'status=HOLD')} releases them"
+    if held.files and dest.disseminates:
+        advice = f"{command('requeue', dest.name, 'status=HOLD')} releases them"
         found.append(Finding(f"On standby: {_amount(held)}", advice))
     if failed.files:
-        advice = f"{command('transfers', feed.name, 'status=FAIL')} lists them"
+        advice = f"{command('transfers', dest.name, 'status=FAIL')} lists them"
         found.append(Finding(f"Failed in the last day: {_amount(failed)} ({failed.error})", advice))
-    return list(dict.fromkeys(found)) or [Finding(f"Nothing of {feed.name} is waiting")]
+    return list(dict.fromkeys(found)) or [Finding(f"Nothing of {dest.name} is waiting")]
 
 
-def about_file(feed: Feed, name: str) -> list[Finding]:
+def about_file(dest: Destination, name: str) -> list[Finding]:
     with reading() as db:
-        transfer = queue_state.find_transfer(db, feed, name)
-    found = list(about_transfer(feed, transfer) if transfer else _about_unqueued(feed, name))
-    return found if transfer and transfer.status in FINISHED else found + _problems(feed)
+        transfer = queue_state.find_transfer(db, dest, name)
+    found = list(about_transfer(dest, transfer) if transfer else _about_unqueued(dest, name))
+    return found if transfer and transfer.status in FINISHED else found + _problems(dest)
 
 
-def _problems(feed: Feed) -> list[Finding]:
+def _problems(dest: Destination) -> list[Finding]:
     with reading() as db:
-        noted = problems.by_destination(db, [feed.id])[feed.id]
+        noted = problems.by_destination(db, [dest.id])[dest.id]
     return [
         Finding(f"Problem: {problem.message}", problem.advice)
-        for problem in dict.fromkeys([*noted, *misread.problems_of(feed)])
+        for problem in dict.fromkeys([*noted, *misread.problems_of(dest)])
     ]
 
 
-def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
+def about_transfer(dest: Destination, transfer: Transfer) -> Iterator[Finding]:
     it, this = f"{transfer.target} (transfer {transfer.id})", f"id={transfer.id}"
-    host = feed.hosts[transfer.host_id].name if transfer.host_id in feed.hosts else "its Host"
+    host = dest.hosts[transfer.host_id].name if transfer.host_id in dest.hosts else "its Host"
     since, ended = format_time(transfer.started_at or 0), format_time(transfer.finished_at or 0)
     with reading() as db:
         first = queue_state.awaited_by(db, transfer) if transfer.status in (Status.SCHE, *QUEUED) else None
@@ -98,7 +98,7 @@ def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
     if first:
         cause = "is a mark" if transfer.mark else "goes to the same path as an older product"
         yield Finding(f"{it} {cause}, and waits for {first.target}")
-        yield from about_transfer(feed, first)
+        yield from about_transfer(dest, first)
         return
     match transfer.status:
         case Status.DONE:
@@ -106,7 +106,7 @@ def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
         case Status.FAIL | Status.STOP:
             verb = "failed" if transfer.status == Status.FAIL else "was stopped"
             yield Finding(
-                f"{it} {verb} at {ended}: {transfer.error}", f"{command('requeue', feed.name, this)} tries it again"
+                f"{it} {verb} at {ended}: {transfer.error}", f"{command('requeue', dest.name, this)} tries it again"
             )
         case Status.EXEC:
             yield Finding(f"{it} is being sent to {host}, since {since}")
@@ -114,35 +114,35 @@ def about_transfer(feed: Feed, transfer: Transfer) -> Iterator[Finding]:
             yield Finding(f"{it} is being retrieved from {host}, since {since}")
         case Status.SCHE:
             yield Finding(f"{it} has been discovered, and waits to be retrieved")
-            yield from _obstacles(feed, Pool.RETRIEVAL, busy=True)
-        case Status.HOLD if feed.disseminates:
-            yield Finding(f"{it} is on standby", f"{command('requeue', feed.name, this)} releases it")
+            yield from _obstacles(dest, Pool.RETRIEVAL, busy=True)
+        case Status.HOLD if dest.disseminates:
+            yield Finding(f"{it} is on standby", f"{command('requeue', dest.name, this)} releases it")
         case Status.HOLD:
             yield Finding(f"{it} is stored" + (f", but {transfer.error}" if transfer.error == UNROUTED else ""))
-            yield from _obstacles(feed, Pool.DISSEMINATION, busy=False)
+            yield from _obstacles(dest, Pool.DISSEMINATION, busy=False)
         case _ if transfer.scheduled_at > time.time():
-            advice = f"{command('reschedule', feed.name, 'now', this)} sends it sooner"
+            advice = f"{command('reschedule', dest.name, 'now', this)} sends it sooner"
             yield Finding(f"{it} is scheduled for {format_time(transfer.scheduled_at)}", advice)
         case _ if (transfer.waits_until or 0) > time.time():
             what = f"{it} is put off until {format_time(transfer.waits_until or 0)}, after {transfer.error}"
-            yield Finding(what, f"Mend that, and {command('flush', feed.name)} tries it now")
+            yield Finding(what, f"Mend that, and {command('flush', dest.name)} tries it now")
         case _:
             with reading() as db:
-                ahead = queue_state.ahead_of(db, feed, transfer)
+                ahead = queue_state.ahead_of(db, dest, transfer)
             if ahead.files:
-                advice = f"{command('prioritize', feed.name, 0, this)} moves it up"
-                yield Finding(f"{it} is queued behind {_amount(ahead)}{_time_needed(feed, ahead)}", advice)
+                advice = f"{command('prioritize', dest.name, 0, this)} moves it up"
+                yield Finding(f"{it} is queued behind {_amount(ahead)}{_time_needed(dest, ahead)}", advice)
             else:
                 yield Finding(f"{it} is next")
-            yield from _obstacles(feed, Pool.DISSEMINATION, busy=True)
+            yield from _obstacles(dest, Pool.DISSEMINATION, busy=True)
 
 
-def _about_unqueued(feed: Feed, name: str) -> Iterator[Finding]:
+def _about_unqueued(dest: Destination, name: str) -> Iterator[Finding]:
     """Discovery doesn't record what it skips, so this lists the Hosts afresh."""
-    yield Finding(f"{feed.name} has no transfer of {name}")
-    for host in (host for host in feed.hosts.values() if host.spec.type is HostType.ACQUISITION):
+    yield Finding(f"{dest.name} has no transfer of {name}")
+    for host in (host for host in dest.hosts.values() if host.spec.type is HostType.ACQUISITION):
         try:
-            entries, notes = try_discovery(feed, host.name)
+            entries, notes = try_discovery(dest, host.name)
         except (HostError, InputError) as error:
             yield Finding(f"It can't be looked for: {error}", f"{command('probe', host.name)} tests that Host")
             continue
@@ -154,10 +154,10 @@ def _about_unqueued(feed: Feed, name: str) -> Iterator[Finding]:
                 "; ".join([f"It is not among the {len(entries):,} entries that {host.name} lists", *notes[:3]])
             )
         for entry in listed[:5]:
-            yield from _about_listed(feed, host, entry["path"], entry["reason"], selected=entry["selected"])
+            yield from _about_listed(dest, host, entry["path"], entry["reason"], selected=entry["selected"])
 
 
-def _about_listed(feed: Feed, host: FeedHost, path: str, reason: str, *, selected: bool) -> Iterator[Finding]:
+def _about_listed(dest: Destination, host: Host, path: str, reason: str, *, selected: bool) -> Iterator[Finding]:
     it = f"{host.name} lists {path}"
     if reason == Verdict.KNOWN:
         yield Finding(f"{it}, which was marked as seen, or was taken long ago, or repeats bytes that were already sent")
@@ -167,22 +167,22 @@ def _about_listed(feed: Feed, host: FeedHost, path: str, reason: str, *, selecte
         yield Finding(
             f"{it}, and discovery skips it: {reason}", "If it is wanted, change that Host's Directory or Properties"
         )
-    elif host.id not in feed.sources:
+    elif host.id not in dest.sources:
         yield Finding(f"{it}, but is not in use", "Enable the Host, and the Destination's `acquisition`")
     else:
         yield Finding(
-            f"{it}, and the next discovery takes it ({reason})", f"{command('discover', feed.name)} starts one now"
+            f"{it}, and the next discovery takes it ({reason})", f"{command('discover', dest.name)} starts one now"
         )
-        yield from _obstacles(feed, Pool.RETRIEVAL, busy=False)
+        yield from _obstacles(dest, Pool.RETRIEVAL, busy=False)
 
 
-def _amount(group: Group) -> str:
+def _amount(group: FileCount) -> str:
     return f"{counted(group.files, 'file')} ({format_size(group.bytes)})"
 
 
-def _time_needed(feed: Feed, group: Group) -> str:
+def _time_needed(dest: Destination, group: FileCount) -> str:
     with reading() as db:
-        rate = queue_state.recent_rate(db, feed)
+        rate = queue_state.recent_rate(db, dest)
     if rate is None:
         return "; nothing has been delivered lately to tell the time from"
     seconds = max(group.files / rate[0], group.bytes / rate[1] if rate[1] else 0, 1)
@@ -190,64 +190,64 @@ def _time_needed(feed: Feed, group: Group) -> str:
     return f", about {format_duration(rounded)} at the recent {rate[0]:,.1f} files and {format_size(rate[1])} a second"
 
 
-def _obstacles(feed: Feed, pool: Pool, *, busy: bool) -> Iterator[Finding]:
+def _obstacles(dest: Destination, pool: Pool, *, busy: bool) -> Iterator[Finding]:
     """What keeps lanes from working. `busy` says that there are files for them."""
     with reading() as db:
-        row, states = destination_row(db, feed.id), lines(db, feed.id)
-        attended = bool(working_runs(db, feed.id, JOBS[pool]))
-    if not feed.spec.enabled:
-        yield Finding(f"{feed.name} is disabled", "Set `enabled: true` in the catalogue")
+        row, states = destination_row(db, dest.id), lines(db, dest.id)
+        attended = bool(working_runs(db, dest.id, JOBS[pool]))
+    if not dest.spec.enabled:
+        yield Finding(f"{dest.name} is disabled", "Set `enabled: true` in the catalogue")
         return
-    if feed.waits_for_settings(pool):  # which is among its Problems
+    if dest.waits_for_settings(pool):  # which is among its Problems
         return
-    if not feed.may_start(pool, row.state):
+    if not dest.may_start(pool, row.state):
         cause = f", because {row.state_reason}" if row.state == State.HELD and row.state_reason else ""
-        yield Finding(f"{feed.name} is {row.state}{cause}", f"{command('release', feed.name)} makes it active")
+        yield Finding(f"{dest.name} is {row.state}{cause}", f"{command('release', dest.name)} makes it active")
         return
     selection, blocked = Selection(**row.selection), False
     if pool is Pool.RETRIEVAL:
-        hosts = list(feed.origins.values())
+        hosts = list(dest.origins.values())
         if blocked := bool(row.full_since):
             yield Finding(
-                f"The store has no room for {feed.name}, so retrieval is paused",
+                f"The store has no room for {dest.name}, so retrieval is paused",
                 "Free disk space, raise `max_stored`, or let deliveries catch up",
             )
-    elif not feed.disseminates:
-        yield Finding(f"{feed.name} has no Dissemination Host, so its files rest in HOLD")
+    elif not dest.disseminates:
+        yield Finding(f"{dest.name} has no Dissemination Host, so its files rest in HOLD")
         return
-    elif not feed.recipients:
-        yield Finding(f"Every Dissemination Host of {feed.name} is disabled", "`tradewind enable HOST` brings one back")
+    elif not dest.recipients:
+        yield Finding(f"Every Dissemination Host of {dest.name} is disabled", "`tradewind enable HOST` brings one back")
         return
     else:
-        hosts = [feed.hosts[selection.host(feed.recipients)]]
-        if (primary := next(iter(feed.recipients))) != hosts[0].id:
-            cause = f"{feed.hosts[primary].name} failed ({states[primary].error})"
+        hosts = [dest.hosts[selection.host(dest.recipients)]]
+        if (primary := next(iter(dest.recipients))) != hosts[0].id:
+            cause = f"{dest.hosts[primary].name} failed ({states[primary].error})"
             what = f"Deliveries go to the fallback {hosts[0].name}, since {cause}"
-            yield Finding(what, f"{command('reconfigure', feed.name)} goes back now")
-        if blocked := bool(opens := feed.opens_at()):
+            yield Finding(what, f"{command('reconfigure', dest.name)} goes back now")
+        if blocked := bool(opens := dest.opens_at()):
             yield Finding(f"Its scheduler.activeTimeRange lets no delivery start until {format_time(opens)}")
     for host in hosts:
         line = states[host.id]
         if line.error:
             blocked, retry_at = True, selection.paused_until if pool is Pool.DISSEMINATION else line.retry_at
             retry = f", and is tried again at {format_time(retry_at)}" if retry_at > time.time() else ""
-            advice = f"{command('probe', host.name)} tests it, and {command('flush', feed.name)} tries it now"
+            advice = f"{command('probe', host.name)} tests it, and {command('flush', dest.name)} tries it now"
             yield Finding(f"{host.name} is failing ({line.error}){retry}", advice)
-        elif upper_bound(feed.limits(host)) == 0:
+        elif upper_bound(dest.limits(host)) == 0:
             blocked = True
             yield Finding(f"A connection limit of 0 lets nothing start on {host.name}", "Raise `max_connections`")
         elif busy:
-            yield from _full_limits(feed, host)
+            yield from _full_limits(dest, host)
     if busy and not blocked and not attended and not fleet().away_stores:
-        yield _no_run(feed.spec.transfer_group)
+        yield _no_run(dest.spec.transfer_group)
 
 
-def _full_limits(feed: Feed, host: FeedHost) -> Iterator[Finding]:
+def _full_limits(dest: Destination, host: Host) -> Iterator[Finding]:
     with reading() as db:
-        held = [seat for seat in slots.seats(db) if seat.granted_at is not None]
-    ours = sum(line_tag(feed.name, host.name) in seat.limits for seat in held)
-    for tag, limit in feed.limits(host).items():
-        if 0 < limit <= sum(tag in seat.limits for seat in held):
+        held = [request for request in slots.slot_requests(db) if request.granted_at is not None]
+    ours = sum(line_tag(dest.name, host.name) in request.limits for request in held)
+    for tag, limit in dest.limits(host).items():
+        if 0 < limit <= sum(tag in request.limits for request in held):
             others = f", {limit - ours} of them by other Destinations or Hosts" if ours < limit else ""
             yield Finding(f"All {limit} slots of the limit {tag} are in use{others}", "Raise it to go faster")
             return

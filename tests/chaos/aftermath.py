@@ -90,8 +90,8 @@ def _amiss(stage: Stage) -> Iterator[str]:
     unended = {"state": {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "CANCELLING"]}}}
     if runs := list(api.every("/flow_runs/filter", {"flow_runs": overdue | unended})):
         yield f"runs are late, or zombies: {[(run['name'], run['state_name']) for run in runs]}"
-    if litter := [str(path) for directory in stage.directories.values() for path in directory.glob(".*")]:
-        yield f"temporary files remain: {litter}"
+    if stale := [str(path) for directory in stage.directories.values() for path in directory.glob(".*")]:
+        yield f"temporary files remain: {stale}"
     for name in RECIPIENTS:
         if _failures_told(stage, name) < len(tw.transfers(name, "status=FAIL", "--limit", "0")):
             yield f"failures of {name} have not been told"

@@ -1,11 +1,11 @@
 import pytest
 
 from models.catalogue.destinations import destination_row
-from models.cluster.fleet import fleet, report_for_duty
+from models.cluster.fleet import beat, fleet
 from models.db.ledger import reading
 from rules.limits import Pool
-from tasks.engine.due_work import agenda_of
-from tasks.operations.actions import feed_named
+from tasks.engine.due_work import due_work
+from tasks.operations.actions import destination_named
 from tests.installation import Installation
 
 
@@ -77,15 +77,15 @@ def test_a_mover_claims_only_what_it_can_read_and_a_shared_store_is_everyone_s(t
     for name, mover in movers.items():
         (tmp_path / stores[name]).mkdir(exist_ok=True)
         with mover.entered():
-            report_for_duty()
+            beat()
     with movers["m1"].entered() as tw:
         tw.apply({"out": HOSTS["out"]}, {"D": {"hosts": {"out": 1}}})
         tw.run("submit", "D", write("a"))
-        feed = feed_named("D")
+        feed = destination_named("D")
         with reading() as db:
             row = destination_row(db, feed.id)
             due = {
-                name: sum(agenda_of(db, Pool.DISSEMINATION, feed, row, mover).due.values())
+                name: sum(due_work(db, Pool.DISSEMINATION, feed, row, mover).due.values())
                 for name, mover in fleet().movers.items()
             }
     assert due == {"m1": 1, "m2": 1, "m3": 0}

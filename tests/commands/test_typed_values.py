@@ -12,7 +12,7 @@ from rules.catalogue.file import read_catalogue, write_catalogue
 from rules.catalogue.forms import read_form
 from rules.catalogue.specs import Catalogue
 from rules.errors import InputError
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.console.serving import serving
 from tests.ledger.steps import events
 
@@ -143,7 +143,7 @@ def test_a_host_with_a_misread_value_in_the_ledger_is_reported_and_waits(offline
     assert [problem.partition(",")[0] for problem in problems] == ["Host in waits", "Host out waits"]
     assert "acquisition.regexPattern" in offline.run("why", "D")
     assert "disabled" not in offline.run("why", "D")
-    assert (feed_named("D").origins, feed_named("D").recipients) == ({}, {})
+    assert (destination_named("D").origins, destination_named("D").recipients) == ({}, {})
     for option in ([], ["--dry-run"], ["--mark-seen"]):
         assert "waits, because" in offline.refusal("discover", "D", *option)
     assert "single quotes" in offline.refusal("apply", write("export.yaml", offline.run("export")))
@@ -152,7 +152,7 @@ def test_a_host_with_a_misread_value_in_the_ledger_is_reported_and_waits(offline
     assert events() == ["problem.started"] * 2
     offline.apply({"in": source | {"properties": {"acquisition.regexPattern": "[a-z]"}}, "out": OUT})
     assert (offline.json("status", "D")["problems"], events()[2:]) == ([], ["problem.ended"] * 2)
-    assert feed_named("D").sources
+    assert destination_named("D").sources
 
 
 def test_a_destination_with_a_misread_value_keeps_its_files_from_itself_and_its_aliases(offline, write):

@@ -46,13 +46,15 @@ def test_a_put_off_file_goes_again_on_flush_and_an_embargoed_one_does_not(tw, wr
     tw.run("submit", "D", write("later"), "--at", "2099-01-01")
     with Owner("test") as owner:
         lane = Lane(owner)
-        for parcel in lane.claim(9):
-            lane.step(lambda dispatch, parcel=parcel: dispatch.refused(parcel.transfer, lane.duty, "no space"))
+        for delivery in lane.claim(9):
+            lane.step(
+                lambda dispatch, delivery=delivery: dispatch.refused(delivery.transfer, lane.assignment, "no space")
+            )
         assert "after out: no space" in tw.run("why", "D", "first")
         assert "is scheduled for 2099-01-01T00:00:00Z" in tw.run("why", "D", "later")
         assert lane.claim(9) == []
         tw.run("flush", "D")
-        assert [parcel.transfer.target for parcel in lane.claim(9)] == ["run/first", "run/second", "run/third"]
+        assert [delivery.transfer.target for delivery in lane.claim(9)] == ["run/first", "run/second", "run/third"]
 
 
 def test_a_file_that_was_listed_and_never_queued_is_explained(offline, write, tmp_path):

@@ -7,7 +7,7 @@ import httpx
 
 from models.settings import settings
 from tasks.operations import accounts
-from tradewind.console.app import Server
+from tradewind.console.app import ConsoleServer
 from tradewind.console.web import cookie_name
 
 
@@ -29,7 +29,7 @@ class Console:
 @contextmanager
 def serving():
     answering = threading.Event()
-    server = Server(answering.set)
+    server = ConsoleServer(answering.set)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:

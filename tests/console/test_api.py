@@ -55,18 +55,18 @@ def test_health_and_the_metrics_show_a_silent_mover_or_monitor(tw, monkeypatch):
     client = tw.console.client(auth=("eye", add(tw, "eye", "--client")))
 
     def seen():
-        fleet.look_again()
+        fleet.forget_fleet()
         gauges = dict(re.findall(r"^tradewind_(\w+)_up\S* (\d)", client.get("/metrics").text, re.MULTILINE))
         return client.get("/health").status_code, gauges
 
-    fleet.report_for_duty()
+    fleet.beat()
     assert seen() == (503, {"mover": "1", "monitor": "0"})
     liveness.claim_monitoring()
     assert seen() == (200, {"mover": "1", "monitor": "1"})
     steps.skip_ahead(monkeypatch, 20)
     liveness.claim_monitoring()
     assert seen() == (503, {"mover": "0", "monitor": "1"})
-    fleet.report_for_duty()
+    fleet.beat()
     tw.run("apply", tw.catalogue({}, {"FAR": {"transfer_group": "asia"}}, groups={"asia": {}}))
     assert seen() == (503, {"mover": "1", "monitor": "1"})
 

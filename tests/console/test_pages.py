@@ -17,7 +17,7 @@ from rules.limits import line_tag
 from tasks.acquisition.discovery import Report
 from tasks.engine.owner import Owner
 from tasks.operations import accounts
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.browser import browser  # noqa: F401
 from tests.console.serving import serving
 from tests.installation import Installation
@@ -164,7 +164,7 @@ def test_tries_and_delivered_are_only_in_the_custom_columns_which_are_saved(tw, 
 def test_host_status_is_refreshed_while_visible_and_is_unavailable_when_that_fails(tw, visit):
     add(tw, "LIVE", hosts={"in": 0, "out": 1, "off": 2})
     page = visit("/destinations/LIVE")
-    row, feed = page.locator("[data-host=in]"), feed_named("LIVE")
+    row, feed = page.locator("[data-host=in]"), destination_named("LIVE")
     expect(page.locator("[data-host=out]")).to_contain_text("selected · 0/2 retries used")
     expect(page.locator("[data-host=off] a")).to_have_css("text-decoration-line", "line-through")
     expect(row).not_to_contain_text("retrieving")
@@ -179,8 +179,8 @@ def test_host_status_is_refreshed_while_visible_and_is_unavailable_when_that_fai
     with Owner("test") as owner:
         with writing() as db:
             retrievals.claim(db, feed, host, owner.id, 1, 100, None)
-            seat = slots.join_wait(db, owner.id, line_tag("LIVE", "in"), feed.limits(host))
-            db.execute(slots.slots.update().filter_by(id=seat).values(granted_at=time.time()))
+            request = slots.join_wait(db, owner.id, line_tag("LIVE", "in"), feed.limits(host))
+            db.execute(slots.slots.update().filter_by(id=request).values(granted_at=time.time()))
             update_line(db, feed.id, host.id, discovery_run_id=owner.id)
         page.clock.fast_forward(4000)
         expect(row.get_by_text("1 retrieving")).to_have_attribute("title", re.compile("1 of its 3 slots"))
@@ -257,7 +257,7 @@ def test_a_timeline_too_large_to_load_is_searched_by_the_server(tw, visit, monke
 
 def test_a_host_shows_its_probes_its_last_discovery_and_a_preview(tw, visit):
     add(tw, "ACQ", hosts={"in": 0, "out": 1})
-    feed = feed_named("ACQ")
+    feed = destination_named("ACQ")
     with writing() as db:
         update_line(db, feed.id, next(iter(feed.sources)), discovery_report=asdict(Report(1.0, skipped={"too old": 7})))
     page = visit("/hosts/in")

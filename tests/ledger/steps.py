@@ -16,7 +16,7 @@ from rules.scheduling import Request, Terms
 from rules.verdicts import Handling, Known, Stage
 from tasks.engine.owner import Owner
 from tasks.operations import submission
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.ledger.lane import Lane
 
 
@@ -29,33 +29,33 @@ def deliver(*names, destination="D"):
     """The head of the queue, under each name in turn; None keeps the target."""
     with Owner("test") as owner:
         lane = Lane(owner, destination)
-        for name, parcel in zip(names, lane.claim(len(names)), strict=True):
-            done = [Delivered(parcel.transfer, lane.duty, name or parcel.transfer.target, "size", 0)]
+        for name, delivery in zip(names, lane.claim(len(names)), strict=True):
+            done = [Delivered(delivery.transfer, lane.assignment, name or delivery.transfer.target, "size", 0)]
             lane.step(lambda dispatch, done=done: dispatch.delivered(done))
 
 
 def fail(error="550 denied"):
     with Owner("test") as owner:
         lane = Lane(owner)
-        [parcel] = lane.claim()
-        lane.step(lambda dispatch: dispatch.failed(parcel.transfer, error))
+        [delivery] = lane.claim()
+        lane.step(lambda dispatch: dispatch.failed(delivery.transfer, error))
 
 
 def discover(destination, name):
-    feed, entry = feed_named(destination), Entry(name, 4)
-    [host] = feed.sources.values()
+    dest, entry = destination_named(destination), Entry(name, 4)
+    [host] = dest.sources.values()
     wanted = retrievals.Wanted(name, Terms(name, 99, time.time(), 0, None, False, {}), Handling(entry), time.time())
     with writing() as db:
-        [id] = retrievals.schedule(db, feed, host, [wanted])
-        remember(db, feed.id, host.id, [(name, Known(entry, Stage.TAKEN, time.time(), id))])
+        [id] = retrievals.schedule(db, dest, host, [wanted])
+        remember(db, dest.id, host.id, [(name, Known(entry, Stage.TAKEN, time.time(), id))])
 
 
 def retrieve(destination):
-    feed = feed_named(destination)
-    [host] = feed.sources.values()
+    dest = destination_named(destination)
+    [host] = dest.sources.values()
     with Owner("test") as owner, writing() as db:
-        [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
-        network, terms = load_network(db, feed.id), retrievals.terms_of(claim)
+        [claim] = retrievals.claim(db, dest, host, owner.id, 1, 100, None)
+        network, terms = load_network(db, dest.id), retrievals.terms_of(claim)
         file = {"copy_key": f"test/{claim.file.id}", "size": 4, "checksum": str(claim.file.id), "modified_at": None}
         file["original"] = claim.file.original
         arrival = Arrival(file, terms, network.route(terms), retrieval=claim.transfer, seen_at=claim.transfer.seen_at)

@@ -8,19 +8,19 @@ import pytest
 
 from deployments.worker.wake import take_owed
 from models.catalogue.destinations import destination_row
-from models.cluster.fleet import fleet, look_again, report_for_duty
+from models.cluster.fleet import beat, fleet, forget_fleet
 from models.db.ledger import reading, writing
 from models.queue import deliveries, retention
-from rules.limits import Pool, Seat
+from rules.limits import Pool, SlotRequest
 from tasks.dissemination import replication
-from tasks.dissemination.delivery import Delivery
+from tasks.dissemination.delivery import Dissemination
 from tasks.engine import lanes
-from tasks.engine.connection_cap import Doorway
-from tasks.engine.due_work import agenda_of
+from tasks.engine.connection_cap import ConnectionCap
+from tasks.engine.due_work import due_work
 from tasks.engine.owner import Owner
 from tasks.engine.slots import Slot
 from tasks.hosts import stores
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tasks.operations.movers import enrol
 from tests.installation import Installation
 from tests.ledger.steps import discover, events, skip_ahead
@@ -47,8 +47,8 @@ def declare(tw, more=None, groups=None, **fields):
 
 def start():
     enrol()
-    report_for_duty()
-    look_again()
+    beat()
+    forget_fleet()
 
 
 def watch():
@@ -59,23 +59,23 @@ def watch():
 
 
 def due(pool=Pool.DISSEMINATION):
-    feed = feed_named("D")
+    dest = destination_named("D")
     with writing() as db:
-        deliveries.end_waits(db, feed.id)
+        deliveries.end_waits(db, dest.id)
     with reading() as db:
-        return agenda_of(db, pool, feed, destination_row(db, feed.id), fleet(db).me).due
+        return due_work(db, pool, dest, destination_row(db, dest.id), fleet(db).me).due
 
 
 def drain():
     """Real lanes, one at a time, until nothing is due."""
     for _ in range(10):
-        if not (duty := next(iter(due()), None)):
+        if not (assignment := next(iter(due()), None)):
             return
         with Owner("test") as owner:
-            work = Delivery(duty.feed, owner, logging.getLogger(__name__))
-            lane = lanes.Lane(duty.feed, duty.host, owner, Doorway(lambda: 0), work.serve)
-            work.serve(lane, Slot(Seat(0, "", {}, None), duty))
-            lane.borrower.close()
+            work = Dissemination(assignment.dest, owner, logging.getLogger(__name__))
+            lane = lanes.Lane(assignment.dest, assignment.host, owner, ConnectionCap(lambda: 0), work.serve)
+            work.serve(lane, Slot(SlotRequest(0, "", {}, None), assignment))
+            lane.origin_reader.close()
     pytest.fail("the queue spins")
 
 
@@ -121,7 +121,7 @@ def test_files_wait_for_a_store_that_is_away_and_submissions_are_refused(offline
             drain()
             watch()
             skip_ahead(monkeypatch, 3600)
-            report_for_duty()
+            beat()
         assert [(each["status"], each["tries"]) for each in tw.transfers("D")] == [("WAIT", 1)] * 2
         assert max(len(tw.history(each)) for each in tw.transfers("D")) <= 3
         assert "is away" in tw.refusal("submit", "D", write("c"))
@@ -217,7 +217,7 @@ def test_a_home_that_remembers_no_store_learns_it_from_the_ledger(offline, write
     tw.run("submit", "D", write("a"))
     shutil.rmtree(tw.home / "identities", ignore_errors=True)
     if mover_ran:
-        report_for_duty(leaving=True)
+        beat(leaving=True)
     with away(tw.home / "store"), tw.entered():
         assert "is away" in tw.refusal("submit", "D", write("b"))
         start()

@@ -9,14 +9,14 @@ from models.events import alerts
 from models.events.outgoing import give
 from models.settings import settings
 from rules.events import Event
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.ledger.steps import skip_ahead
 
 
 @pytest.fixture
 def id(tw):
     tw.apply({}, {"D": {"notifications": {"block": "pager", "events": ["host.failed", "transfers.delivered"]}}})
-    return feed_named("D").id
+    return destination_named("D").id
 
 
 def waiting():

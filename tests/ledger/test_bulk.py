@@ -14,7 +14,7 @@ from rules.search import Query
 from rules.units import DAY, HOUR, parse_time
 from tasks.engine.owner import Owner
 from tasks.operations import bulk
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.ledger.lane import Lane
 from tests.ledger.steps import deliver, discover, events, fail, retrieve, skip_ahead, submit
 
@@ -29,7 +29,7 @@ def column(value):
 def due(destination="D"):
     """What lanes would start on now, in order."""
     with Owner("test") as owner:
-        return [parcel.transfer for parcel in Lane(owner, destination).claim(100)]
+        return [delivery.transfer for delivery in Lane(owner, destination).claim(100)]
 
 
 def targets_due(destination="D"):
@@ -54,10 +54,10 @@ def test_requeue_resends_what_finished_and_releases_standby_and_a_dry_run_only_s
     fail()
     with writing() as db:
         db.execute(transfers.update().where(transfers.c.target == "failed").values(starts=1, put_offs=3))
-    before, rehearsed = tw.transfers("D"), tw.json("requeue", "D", "*", "--dry-run")
+    before, foreseen = tw.transfers("D"), tw.json("requeue", "D", "*", "--dry-run")
     assert tw.transfers("D") == before
-    assert tw.json("requeue", "D", "*") == rehearsed | {"dry_run": False}
-    assert (rehearsed["matched"], rehearsed["changed"], rehearsed["skipped"]) == (4, 3, {Skip.QUEUED: 1})
+    assert tw.json("requeue", "D", "*") == foreseen | {"dry_run": False}
+    assert (foreseen["matched"], rehearsed["changed"], rehearsed["skipped"]) == (4, 3, {Skip.QUEUED: 1})
     after = tw.transfers("D")
     assert [(t["status"], t["tries"]) for t in after] == [("RETR", 2), ("RETR", 2), ("WAIT", 1), ("WAIT", 1)]
     assert (after[1]["error"], tw.history(after[1])[-1]) == (None, f"requeued by {getpass.getuser()}")
@@ -152,8 +152,8 @@ def test_a_purged_file_is_queued_if_it_has_an_origin_and_otherwise_says_so(acqui
     assert "can't be recovered" in acquiring.refusal("requeue", "D", "submitted")
     assert acquiring.json("requeue", "D", "*")["targets"] == ["acquired"]
     with Owner("test") as owner:
-        [parcel] = Lane(owner).claim(2)
-    assert (parcel.copy, parcel.file.source_id is None, acquiring.json("status", "D")["stored"]) == (None, False, 0)
+        [delivery] = Lane(owner).claim(2)
+    assert (delivery.copy, delivery.file.source_id is None, acquiring.json("status", "D")["stored"]) == (None, False, 0)
 
 
 def test_a_copy_that_only_an_alias_still_keeps_is_kept_again(tw, write, monkeypatch):
@@ -196,7 +196,7 @@ def test_a_failed_or_cancelled_retrieval_is_retrieved_again_and_not_also_by_disc
     for name in ("failed", "cancelled", "given-up"):
         discover("D", name)
     with writing() as db:
-        retrievals.fail(db, feed_named("D"), transfers.c.target != "cancelled", "550")
+        retrievals.fail(db, destination_named("D"), transfers.c.target != "cancelled", "550")
     acquiring.run("cancel", "D", "target!=failed")
     acquiring.run("requeue", "D", "*ed")
     assert (acquiring.statuses("D"), column(records.c.stage)) == (["SCHE", "SCHE", "STOP"], ["taken"] * 3)
@@ -295,10 +295,10 @@ def test_clean_interrupts_a_running_transfer_and_deletes_it_only_once_its_lane_l
     submit(write("a"), "running", "waiting")
     with Owner("test") as owner:
         lane = Lane(owner)
-        [parcel] = lane.claim()
+        [delivery] = lane.claim()
         assert bulk.clean("D", actor="test", patience=0).skipped == {Skip.NOT_INTERRUPTED: 1}
         with reading() as db:
-            assert destination_row(db, lane.feed.id).interrupted_at > owner.started_at
+            assert destination_row(db, lane.dest.id).interrupted_at > owner.started_at
         assert (tw.statuses("D"), len(tw.stored())) == (["EXEC"], 1)
-        assert bulk.clean("D", actor="test", progress=lambda *_: lane.interrupt(parcel)).changed == 1
+        assert bulk.clean("D", actor="test", progress=lambda *_: lane.interrupt(delivery)).changed == 1
     assert (tw.transfers("D"), tw.stored()) == ([], [])

@@ -8,7 +8,7 @@ from models.db.ledger import reading
 from models.events import alarms
 from models.events.tables import outbox
 from tasks.engine.owner import Owner
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.ledger.lane import Lane
 
 
@@ -19,7 +19,7 @@ def at(monkeypatch):
     def at(clock):
         now = datetime.fromisoformat(f"2099-01-01T{clock}Z").timestamp()
         monkeypatch.setattr(time, "time", lambda: now)
-        alarms.check_expectations([feed_named("D")])
+        alarms.check_expectations([destination_named("D")])
         with reading() as db:
             events = db.scalars(sa.select(outbox.c.event).order_by(outbox.c.id))
             return [(event["event"].rpartition(".")[2], event["payload"]["message"]) for event in events]
@@ -33,8 +33,8 @@ def deliver(tw, write):
         tw.run("submit", "D", *(write(name, f"{name} {time.time()}") for name in names))
         with Owner("test") as owner:
             lane = Lane(owner)
-            for parcel in lane.claim(len(names)):
-                lane.deliver(parcel)
+            for delivery in lane.claim(len(names)):
+                lane.deliver(delivery)
 
     return deliver
 

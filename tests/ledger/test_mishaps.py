@@ -12,12 +12,12 @@ from models.db import sqlite
 from models.db.ledger import reading, writing
 from models.queue import deliveries, failures, retention, retrievals
 from models.queue.intake import Arrival
-from models.queue.outcomes import Duty
+from models.queue.outcomes import Assignment
 from models.queue.tables import SELECTED, files, records
 from rules.errors import StoreFullError, UnavailableError
-from tasks.dissemination.addressing import claim_parcels
+from tasks.dissemination.addressing import claim_deliveries
 from tasks.engine.owner import Owner
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.ledger.conftest import OUT
 from tests.ledger.lane import Lane
 from tests.ledger.steps import deliver, discover, events, fail, skip_ahead
@@ -35,11 +35,11 @@ def owner(tw):
 def fetch(owner, checksum, size=4):
     """Discover `a`, and bring it as far as the store."""
     discover("A", "a")
-    feed = feed_named("A")
-    [host] = feed.sources.values()
+    dest = destination_named("A")
+    [host] = dest.sources.values()
     with writing() as db:
-        [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
-        network, terms = load_network(db, feed.id), retrievals.terms_of(claim)
+        [claim] = retrievals.claim(db, dest, host, owner.id, 1, 100, None)
+        network, terms = load_network(db, dest.id), retrievals.terms_of(claim)
     file = {"copy_key": f"test/{claim.file.id}", "size": size, "checksum": checksum, "modified_at": None}
     file["original"] = claim.file.original
     arrival = Arrival(file, terms, network.route(terms), retrieval=claim.transfer, seen_at=claim.transfer.seen_at)
@@ -48,7 +48,7 @@ def fetch(owner, checksum, size=4):
 
 def arrive(*fetched):
     with writing() as db:
-        return retrievals.arrive(db, load_network(db, feed_named("A").id), fetched)
+        return retrievals.arrive(db, load_network(db, destination_named("A").id), fetched)
 
 
 @pytest.mark.parametrize("together", [True, False])
@@ -94,12 +94,12 @@ def test_a_file_whose_offer_is_interrupted_goes_back_to_the_selected_host(tw, wr
     tw.run("submit", "D", write("a"))
     with Owner("test") as owner:
         lane = Lane(owner)
-        [parcel], [_, spare] = lane.claim(), lane.feed.recipients
-        lane.step(lambda dispatch: dispatch.refused(parcel.transfer, lane.duty, "550"))
-        offer = Duty(lane.feed, lane.feed.hosts[spare], spare, lane.duty.turn)
-        assert lane.step(lambda dispatch: claim_parcels(dispatch, offer, owner.id, 1))
+        [delivery], [_, spare] = lane.claim(), lane.dest.recipients
+        lane.step(lambda dispatch: dispatch.refused(delivery.transfer, lane.assignment, "550"))
+        offer = Assignment(lane.dest, lane.dest.hosts[spare], spare, lane.assignment.turn)
+        assert lane.step(lambda dispatch: claim_deliveries(dispatch, offer, owner.id, 1))
     with reading() as db:
-        assert deliveries.count_due(db, lane.feed.id, SELECTED, None, 9) == 1
+        assert deliveries.count_due(db, lane.dest.id, SELECTED, None, 9) == 1
 
 
 def test_no_file_is_offered_to_a_host_that_allows_no_connections(tw, write):
@@ -107,14 +107,14 @@ def test_no_file_is_offered_to_a_host_that_allows_no_connections(tw, write):
     tw.run("submit", "D", write("a"))
     with Owner("test") as owner:
         lane = Lane(owner)
-        [parcel] = lane.claim()
-        lane.step(lambda dispatch: dispatch.refused(parcel.transfer, lane.duty, "550"))
+        [delivery] = lane.claim()
+        lane.step(lambda dispatch: dispatch.refused(delivery.transfer, lane.assignment, "550"))
     assert "next try in" in tw.history(tw.transfers("D")[0])[-1]
 
 
 def test_every_destination_that_could_not_be_woken_is_left_for_a_mover_to_wake(tw, owner, write):
     tw.run("submit", "A", write("a"))
-    assert sorted(take_owed()) == sorted(feed_named(name).id for name in "AD")
+    assert sorted(take_owed()) == sorted(destination_named(name).id for name in "AD")
     assert not take_owed()
 
 
@@ -130,15 +130,15 @@ def test_failures_that_follow_the_first_are_told_together(tw, write):
 
 def test_a_file_that_fails_at_every_poll_keeps_a_short_history(tw, owner, monkeypatch):
     discover("A", "a")
-    feed, [transfer] = feed_named("A"), tw.transfers("A")
-    [host] = feed.sources.values()
+    dest, [transfer] = destination_named("A"), tw.transfers("A")
+    [host] = dest.sources.values()
     for _ in range(6):
         skip_ahead(monkeypatch, 2 * 3600)
         with writing() as db:
-            [claim] = retrievals.claim(db, feed, host, owner.id, 1, 100, None)
-            retrievals.fail(db, feed, retrievals.owned(owner.id, transfer["id"]), "550")
+            [claim] = retrievals.claim(db, dest, host, owner.id, 1, 100, None)
+            retrievals.fail(db, dest, retrievals.owned(owner.id, transfer["id"]), "550")
             wanted = retrievals.Wanted("a", retrievals.terms_of(claim), None, time.time(), transfer["id"])
-            retrievals.schedule(db, feed, host, [wanted])
+            retrievals.schedule(db, dest, host, [wanted])
     assert tw.history(transfer) == ["discovered on in", "retrieving from in", "550", "listed again"]
 
 
@@ -147,9 +147,9 @@ def test_delivered_files_are_not_purged_for_a_file_that_would_still_not_fit(tw, 
     tw.run("submit", "D", write("a", "aaaa"), write("b", "bbbb"))
     deliver(None)
     with pytest.raises(StoreFullError):
-        retention.make_room(feed_named("D"), 7)
+        retention.make_room(destination_named("D"), 7)
     assert len(tw.stored()) == 2
-    retention.make_room(feed_named("D"), 6)
+    retention.make_room(destination_named("D"), 6)
     assert len(tw.stored()) == 1
 
 
@@ -170,7 +170,7 @@ def test_a_newer_version_first_deletes_what_a_broken_attempt_at_the_older_may_st
         tw.run("submit", "D", write("a", "newer"))
         lane.interrupt(older)
         [newer] = lane.claim()
-    assert (newer.file.size, list(newer.litter.values())) == (5, [older.outgoing.temporary])
+    assert (newer.file.size, list(newer.stale.values())) == (5, [older.outgoing.temporary])
 
 
 def test_a_backup_host_can_not_be_removed_while_it_holds_a_file_s_only_copy(tw, write):

@@ -61,9 +61,9 @@ def test_whenever_products_are_submitted_a_path_never_goes_back_in_time(tw, writ
                     "submit", "D", write(name, str(number)), "--metadata", f"date=2027010{day}", "--priority", priority
                 )
                 owed |= {day} if day >= max(arrived, default="") else set()
-                while (delivers or number == len(steps)) and (parcels := lane.claim()):
-                    arrived.append(parcels[0].file.labels["date"][-1])
-                    lane.deliver(parcels[0])
+                while (delivers or number == len(steps)) and (addressed := lane.claim()):
+                    arrived.append(addressed[0].file.labels["date"][-1])
+                    lane.deliver(addressed[0])
         assert (arrived, set(arrived)) == (sorted(arrived), owed)
 
     check()
@@ -110,7 +110,7 @@ def test_a_mark_waits_for_the_files_of_its_directory_and_goes_each_time(tw, writ
     with Owner("test") as owner:
         lane = Lane(owner)
         a, b, *others = lane.claim(9)
-        assert [parcel.transfer.target for parcel in (a, b, *others)] == ["a", "b", "sub/c", "later"]
+        assert [delivery.transfer.target for delivery in (a, b, *others)] == ["a", "b", "sub/c", "later"]
         lane.deliver(b)
         assert lane.claim() == []
         assert "_SUCCESS is for a" in tw.run("why", "D")

@@ -37,16 +37,16 @@ def test_whatever_happens_each_target_ends_with_its_newest_version(tw, write):
         newest, recipient, running = {}, {}, []
         waiting = {}  # what the queue should hold: (priority, version) by target
 
-        def deliver(parcel):
-            version = int(store.read(parcel.copy)(100))
-            assert version >= recipient.get(parcel.transfer.target, 0), "an older version replaced a newer"
-            recipient[parcel.transfer.target] = version
-            lane.deliver(parcel)
+        def deliver(delivery):
+            version = int(store.read(delivery.copy)(100))
+            assert version >= recipient.get(delivery.transfer.target, 0), "an older version replaced a newer"
+            recipient[delivery.transfer.target] = version
+            lane.deliver(delivery)
 
-        def put_back(parcel):
-            target, version = parcel.transfer.target, int(store.read(parcel.copy)(100))
+        def put_back(delivery):
+            target, version = delivery.transfer.target, int(store.read(delivery.copy)(100))
             if version == newest[target]:
-                waiting[target] = (parcel.transfer.priority, version)
+                waiting[target] = (delivery.transfer.priority, version)
 
         with ExitStack() as stack:
             lane = Lane(stack.enter_context(Owner("test")), destination)
@@ -55,10 +55,10 @@ def test_whatever_happens_each_target_ends_with_its_newest_version(tw, write):
                     tw.run("submit", destination, write(argument, str(version)), "--priority", priority)
                     newest[argument], waiting[argument] = version, (priority, version)
                 elif step == "claim":
-                    busy = {parcel.transfer.target for parcel in running}
+                    busy = {delivery.transfer.target for delivery in running}
                     expected = sorted(waiting.keys() - busy, key=waiting.get)[: argument + 1]
                     claimed = lane.claim(argument + 1)
-                    assert [parcel.transfer.target for parcel in claimed] == expected
+                    assert [delivery.transfer.target for delivery in claimed] == expected
                     running += claimed
                     for target in expected:
                         del waiting[target]
@@ -70,8 +70,8 @@ def test_whatever_happens_each_target_ends_with_its_newest_version(tw, write):
                 elif running and step == "deliver":
                     deliver(running.pop(argument % len(running)))
                 elif running:
-                    lane.interrupt(parcel := running.pop(argument % len(running)))
-                    put_back(parcel)
+                    lane.interrupt(delivery := running.pop(argument % len(running)))
+                    put_back(delivery)
             while running := running or lane.claim(4):
                 deliver(running.pop())
         assert recipient == newest
@@ -89,10 +89,10 @@ def test_runs_that_claim_together_never_get_the_same_file(tw, write, tmp_path):
     def drain():
         with Owner("test") as owner:
             lane = Lane(owner)
-            while parcels := lane.claim(3):
-                for parcel in parcels:
-                    claimed.append(parcel.transfer.target)
-                    lane.deliver(parcel)
+            while addressed := lane.claim(3):
+                for delivery in addressed:
+                    claimed.append(delivery.transfer.target)
+                    lane.deliver(delivery)
 
     threads = [threading.Thread(target=drain) for _ in range(4)]
     for thread in threads:
@@ -106,20 +106,20 @@ def test_an_owner_that_wakes_late_can_record_nothing_and_its_temporary_file_goes
     tw.run("submit", "D", write("a"))
     with Owner("test") as frozen:
         lane = Lane(frozen)
-        [parcel] = lane.claim()
+        [delivery] = lane.claim()
         assert recovery.reclaim() == []
         with monkeypatch.context() as later:
             later.setattr(time, "time", lambda now=time.time(): now + 60)  # noqa: B008
             assert len(recovery.reclaim()) == 1
         with pytest.raises(InterruptError):
-            lane.deliver(parcel)
+            lane.deliver(delivery)
     assert tw.statuses("D") == ["INTR"]
     with Owner("test") as owner:
         [again] = Lane(owner).claim()
-    assert list(again.litter.values()) == [parcel.outgoing.temporary]
-    assert again.outgoing.temporary != parcel.outgoing.temporary
+    assert list(again.stale.values()) == [delivery.outgoing.temporary]
+    assert again.outgoing.temporary != delivery.outgoing.temporary
     with reading() as db:
-        assert len(stale_temporaries.on_host(db, lane.duty.host.id)) == 2
+        assert len(stale_temporaries.on_host(db, lane.assignment.host.id)) == 2
 
 
 def test_an_illegal_move_moves_nothing(tw, write):
@@ -137,7 +137,7 @@ def test_a_file_with_a_lifetime_is_warned_of_and_then_fails(tw, write, monkeypat
     assert (retention.expire(), retention.expire(), events()) == (0, 0, ["transfers.expiring"])
     skip_ahead(monkeypatch, 3600)
     with Owner("test") as owner:
-        assert [parcel.transfer.target for parcel in Lane(owner).claim(2)] == ["kept"]
+        assert [delivery.transfer.target for delivery in Lane(owner).claim(2)] == ["kept"]
     skip_ahead(monkeypatch, 400 * 86400)
     assert (retention.expire(), retention.purge()) == (1, 4)
     assert events() == ["transfers.expiring", "transfers.expired"]

@@ -10,11 +10,11 @@ from models.db.ledger import reading, writing
 from models.queue import retention
 from models.queue.tables import transfers
 from models.reports import listing
-from models.reports.listing import Listing
+from models.reports.listing import TransferList
 from rules.columns import COLUMNS, Order
 from rules.search import Query, parse_query, quote
 from tasks.engine.owner import Owner
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tests.ledger.lane import Lane
 from tests.ledger.steps import deliver, fail, skip_ahead, submit
 
@@ -94,7 +94,7 @@ def test_each_key_finds_its_transfers_and_the_count_and_a_bulk_action_agree(mixe
 
 def test_both_databases_match_any_name_as_the_pattern_does(tw, write):
     submit(write("a"), *NAMES)
-    feed = feed_named("D")
+    dest = destination_named("D")
 
     @settings(max_examples=150)
     @given(st.text(st.sampled_from("aAbk*?*?%_[]^$ éÉσ/.\udcff\0"), min_size=1, max_size=3), st.sampled_from("si"))
@@ -103,7 +103,7 @@ def test_both_databases_match_any_name_as_the_pattern_does(tw, write):
     def check(text, case):
         query = parse_query(f'target="{text}" case={case}')
         with reading() as db:
-            names = [record["target"] for record in Listing.matching(db, feed, query).page(sort=())]
+            names = [record["target"] for record in TransferList.matching(db, dest, query).page(sort=())]
         assert names == [name for name in NAMES if query.conditions[0].value.matches(name)]
 
     check()
@@ -123,9 +123,9 @@ def test_expired_and_deleted_follow_the_clock(tw, write, monkeypatch):
 
 
 def test_the_error_that_a_waiting_file_shows_for_its_host_can_be_searched(mixed):
-    feed = feed_named("D")
+    dest = destination_named("D")
     with writing() as db:
-        update_line(db, feed.id, next(iter(feed.hosts)), error="connection refused")
+        update_line(db, dest.id, next(iter(dest.hosts)), error="connection refused")
     assert [(t["target"], t["error"]) for t in mixed.transfers("D", "error=*refused")] == [
         ("w.dat", "out: connection refused")
     ]
@@ -133,7 +133,7 @@ def test_the_error_that_a_waiting_file_shows_for_its_host_can_be_searched(mixed)
 
 def test_every_column_sorts_both_ways_with_empty_values_last(mixed):
     with reading() as db:
-        everything = Listing.matching(db, feed_named("D"), Query())
+        everything = TransferList.matching(db, destination_named("D"), Query())
         for name in COLUMNS.keys() - {"metadata"}:
             for descending in (False, True):
                 values = [record[name] for record in everything.page([Order(name, descending)])]
@@ -147,9 +147,9 @@ def test_pages_and_ticked_rows_stay_within_their_destination(mixed, write):
     mixed.apply({}, {"OTHER": {}})
     submit(write("a"), "other", destination="OTHER")
     with reading() as db:
-        everything = Listing.matching(db, feed_named("D"), Query())
+        everything = TransferList.matching(db, destination_named("D"), Query())
         assert [everything.ids(listing.NEWEST_FIRST, 2, offset) for offset in (0, 2, 4)] == [[5, 4], [3, 2], [1]]
-        ticked = Listing.matching(db, feed_named("D"), Query().with_ids([2, 10**30, *range(5, 100_000)]))
+        ticked = TransferList.matching(db, destination_named("D"), Query().with_ids([2, 10**30, *range(5, 100_000)]))
         assert (ticked.ids(), ticked.count()) == ([2, 5], 2)
 
 
@@ -187,8 +187,8 @@ def test_tries_is_requeues_plus_one_here_and_in_the_timeline_and_sorts_as_a_numb
     with Owner("test") as owner:
         lane = Lane(owner)
         for together in [2] + [1] * 8:
-            for parcel in lane.claim(together):
-                lane.interrupt(parcel)
+            for delivery in lane.claim(together):
+                lane.interrupt(delivery)
     assert [t["tries"] for t in tw.transfers("D")] == [t["tries"] for t in tw.json("timeline", "D")] == [10, 2, 1]
     assert (found(tw, "--sort", "tries"), found(tw, "tries>1")) == (["one", "two", "ten"], ["ten", "two"])
 

@@ -29,7 +29,7 @@ def hook(event, arguments):
             os.kill(os.getpid(), 9)
         seen.append(arguments[0])
 sys.addaudithook(hook)
-from models import retention
+from models.queue import retention
 from tradewind.cli import main
 main() if sys.argv[1:] else retention.purge()
 """

@@ -75,10 +75,10 @@ def test_a_released_home_carries_on(tw, write, monkeypatch):
     sent = {}
     with Owner("test") as owner:
         lane = Lane(owner)
-        while parcels := lane.claim():
-            [parcel] = parcels
-            sent[parcel.transfer.target] = store.has(parcel.copy.key) and store.read(parcel.copy)(100)
-            lane.deliver(parcel)
+        while addressed := lane.claim():
+            [delivery] = addressed
+            sent[delivery.transfer.target] = store.has(delivery.copy.key) and store.read(delivery.copy)(100)
+            lane.deliver(delivery)
     assert sent.pop("caf\udce9") == b"running"
     assert all(sent[name] == name.encode() for name in ("waiting", "resent", "interrupted"))
     assert set(sent) == {"waiting", "resent", "interrupted", "_SUCCESS", "fetching", "discovered"}

@@ -14,7 +14,7 @@ from paramiko.common import AUTH_FAILED, AUTH_PARTIALLY_SUCCESSFUL, AUTH_SUCCESS
 
 from tradewind.demo.sftp_server import PasswordLogin, SftpServer, SftpSession
 from transports.sftp import wire
-from transports.sftp.wire import Packet, Status
+from transports.sftp.wire import Packet, StatusCode
 
 
 class ScriptedSftpServer(SftpServer):
@@ -128,9 +128,9 @@ class _Session(SftpSession):
         try:
             self.server.before(kind)
         except OSError as error:
-            return Packet.STATUS, wire.uint32(Status.FAILURE) + wire.text(str(error))
+            return Packet.STATUS, wire.uint32(StatusCode.FAILURE) + wire.text(str(error))
         if kind in self.server.denied:
-            return Packet.STATUS, wire.uint32(Status.PERMISSION_DENIED) + wire.text("Permission denied")
+            return Packet.STATUS, wire.uint32(StatusCode.PERMISSION_DENIED) + wire.text("Permission denied")
         return super().answer(kind, request)
 
     def open(self, path, flags):

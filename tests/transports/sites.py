@@ -11,7 +11,7 @@ from rules.errors import FileError, MissingError
 from rules.properties import HostProperties, parse_properties
 from tests.servers.relay import Relay
 from transports import connect
-from transports.contract import Endpoint, Login, Upload
+from transports.contract import Endpoint, Secrets, Upload
 from transports.directories import make_directories
 
 _attempts = itertools.count()
@@ -65,7 +65,7 @@ class Site:
 
 
 def endpoint(scheme, port=None, user=None, **secrets):
-    return Endpoint(scheme, "127.0.0.1", port, user, Login(**secrets), check_host_key=lambda key: None)
+    return Endpoint(scheme, "127.0.0.1", port, user, Secrets(**secrets), check_host_key=lambda key: None)
 
 
 def ssh_site(server, root):

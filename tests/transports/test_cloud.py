@@ -14,7 +14,7 @@ from rules.errors import FileError, HostError, InputError, InterruptError
 from rules.properties import HostProperties, parse_properties
 from rules.versions import same_version
 from tests.transports.sites import deliver, download
-from transports.contract import Login, Verified
+from transports.contract import Secrets, Verified
 
 MIB = 1 << 20
 THREE_PARTS = random.Random(2).randbytes(10 * MIB + 1)
@@ -167,9 +167,9 @@ def test_the_bucket_property_stands_in_for_the_urls_or_agrees_with_it(s3_site):
 def test_a_wrong_secret_shows_when_connecting_and_is_not_shown(s3_site, azure_site):
     wrong = "aHVudGVyMg=="
     with pytest.raises(HostError, match="SignatureDoesNotMatch") as first:
-        s3_site.connect(login=Login(cloud=s3_site.server.block | {"aws_secret_access_key": wrong}))
+        s3_site.connect(login=Secrets(cloud=s3_site.server.block | {"aws_secret_access_key": wrong}))
     with pytest.raises(HostError, match="403 Auth") as second:
-        azure_site.connect(login=Login(cloud={"connection_string": f"AccountName=feeds;AccountKey={wrong}"}))
+        azure_site.connect(login=Secrets(cloud={"connection_string": f"AccountName=feeds;AccountKey={wrong}"}))
     assert wrong not in f"{first.value}{second.value}"
 
 
@@ -177,7 +177,7 @@ def test_a_minio_block_names_its_own_server(s3_site):
     user, password = s3_site.server.block.values()
     parameters = {"endpoint_url": s3_site.server.address() + "/", "verify": None, "config": None}
     block = {"minio_root_user": user, "minio_root_password": password, "aws_client_parameters": parameters}
-    deliver(s3_site.connect({"s3.url": ""}, login=Login(cloud=block)), s3_site.upload("a", b"data"))
+    deliver(s3_site.connect({"s3.url": ""}, login=Secrets(cloud=block)), s3_site.upload("a", b"data"))
     assert s3_site.get("a") == b"data"
 
 
@@ -190,7 +190,7 @@ def test_a_login_that_may_only_write_delivers_and_verifies(s3_site, azure_site):
     }
     signature = f"BlobEndpoint={azure_site.server.address()};SharedAccessSignature={azure_site.server.sas('cw')}"
     for site, block in (s3_site, s3_site.server.block | role), (azure_site, {"connection_string": signature}):
-        transport = site.connect(SMALL_PARTS, login=Login(cloud=block))
+        transport = site.connect(SMALL_PARTS, login=Secrets(cloud=block))
         for content in b"small", THREE_PARTS[: 6 * MIB]:
             assert deliver(transport, site.upload("a", content)) == Verified.CHECKSUM
             assert site.get("a") == content
@@ -207,10 +207,10 @@ def test_a_public_bucket_needs_no_block(s3_site, azure):
     azure.make("public", **{"x-ms-blob-public-access": "container"})
     azure.put("public", "a", b"data")
     for changes in {}, {"scheme": "az", "hostname": "public"}:
-        transport = s3_site.connect(azure.properties(), login=Login(), **changes)
+        transport = s3_site.connect(azure.properties(), login=Secrets(), **changes)
         assert [download(transport, entry.name) for entry in transport.list("/")] == [b"data"]
     with pytest.raises(FileError, match="AccessDenied"):
-        deliver(s3_site.connect(login=Login()), s3_site.upload("b", b"data"))
+        deliver(s3_site.connect(login=Secrets()), s3_site.upload("b", b"data"))
 
 
 def test_without_overwrite_a_taken_name_fails_the_file(azure_site):

@@ -24,7 +24,7 @@ from tests.transports.sites import download
 from transports import connect
 from transports.cloud import AzureTransport, S3Transport
 from transports.cloud.s3 import aws_server, bucket_url
-from transports.contract import Endpoint, Login, Upload, Verified
+from transports.contract import Endpoint, Secrets, Upload, Verified
 
 MIB = 1 << 20
 KEYS = {"aws_access_key_id": "KEYID", "aws_secret_access_key": "hunter2"}
@@ -58,7 +58,9 @@ def reach(server):
             written = dict.fromkeys(["s3.url", "gcs.url", "azure.url"], url or server.url)
             written |= {"s3.partSize": "5", "gcs.chunkSize": "256K", **(properties or {})}
             options = parse_properties(HostProperties, written)
-            endpoint = Endpoint(scheme, "b", login=Login(cloud=cloud), properties=options, check_host_key=print, **more)
+            endpoint = Endpoint(
+                scheme, "b", login=Secrets(cloud=cloud), properties=options, check_host_key=print, **more
+            )
             return opened.enter_context(closing(connect(endpoint)))
 
         yield reach

@@ -13,7 +13,7 @@ from rules.entries import Kind
 from rules.errors import ChangedError, FileError, HostError, MissingError
 from tests.servers import free_port
 from tests.transports.sites import deliver, download, stage
-from transports.contract import Login, Verified
+from transports.contract import Secrets, Verified
 
 LARGE = random.Random(1).randbytes(9_000_001)  # more than any transport keeps in flight
 AWKWARD = ["a b", "a%20b", "a+b", "a#1", "a?x", "100%", "-x", " x", "x ", "prévision", "予報", "a'\"$(b)*"]
@@ -346,5 +346,5 @@ def test_a_refused_connection_names_the_server(network_site):
 
 def test_a_wrong_password_is_reported_and_not_shown(network_site):
     with pytest.raises(HostError, match="password") as raised:
-        network_site.connect(login=Login(password="hunter2"))
+        network_site.connect(login=Secrets(password="hunter2"))
     assert "hunter2" not in repr(raised.value)

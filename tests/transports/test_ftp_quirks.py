@@ -13,7 +13,7 @@ from rules.versions import same_version
 from tests.servers import free_port
 from tests.transports.sites import deliver, download
 from transports import connect
-from transports.contract import Login, Verified
+from transports.contract import Secrets, Verified
 
 LINE = b"-rw-r--r-- 1 ftp ftp 4 Dec 31  2025 a\r\n"
 
@@ -41,7 +41,7 @@ def hang_up_instead_of(server, code):
 
 def test_a_host_with_no_user_is_anonymous(site, server):
     site.put("a", b"data")
-    assert download(site.connect(user=None, login=Login()), "a") == b"data"
+    assert download(site.connect(user=None, login=Secrets()), "a") == b"data"
     assert server.commands[:2] == ["USER anonymous", "PASS anonymous@"]
 
 
@@ -49,7 +49,7 @@ def test_a_password_is_neither_echoed_nor_able_to_carry_a_command(site, server):
     server.answers["PASS"] = lambda _, password: f"500 'PASS {password}' not understood"
     for password in "hunter2", "hunter2\r\nNOOP":
         with pytest.raises(HostError, match="password") as raised:
-            site.connect(login=Login(password=password))
+            site.connect(login=Secrets(password=password))
         assert "hunter2" not in str(raised.value)
     assert "NOOP" not in server.verbs
 

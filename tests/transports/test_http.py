@@ -13,7 +13,7 @@ from rules.versions import agrees
 from tests.servers import free_port
 from tests.transports.sites import deliver, download
 from tests.transports.web_sites import web_site
-from transports.contract import Login, Verified
+from transports.contract import Secrets, Verified
 from transports.directories import make_directories
 
 LARGE = random.Random(2).randbytes(9_000_001)
@@ -196,9 +196,9 @@ def test_webdav_on_a_plain_server_is_said_to_be_missing(http_site):
 
 
 def test_a_bearer_token_logs_in(http_site):
-    http_site.open(login=Login(token=http_site.server.token + "\n")).check(http_site.view("bearer"))
+    http_site.open(login=Secrets(token=http_site.server.token + "\n")).check(http_site.view("bearer"))
     with pytest.raises(HostError, match=r"refused the token$"):
-        http_site.open(login=Login(token="stale")).check(http_site.view("bearer"))
+        http_site.open(login=Secrets(token="stale")).check(http_site.view("bearer"))
 
 
 def test_a_certificate_is_verified_unless_that_is_turned_off(either):

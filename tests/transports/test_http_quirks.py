@@ -13,7 +13,7 @@ from rules.properties import HostProperties, parse_properties
 from tests.servers.scripted_http import Answer, ScriptedHttpServer
 from tests.servers.web import nginx
 from tests.transports.sites import deliver, download
-from transports.contract import Login, Verified
+from transports.contract import Secrets, Verified
 from transports.http.session import LoginError
 
 MODIFIED = {"Last-Modified": "Tue, 14 Nov 2023 22:13:20 GMT"}
@@ -187,7 +187,7 @@ def test_requests_say_who_asks_and_leave_caches_alone(web, web_quirks):
 def test_credentials_headers_and_cookies_stay_with_their_origin(web, other, web_quirks):
     web.answers["/a"] = moved(f"{other.url}/signed?signature=s3cret", **{"Set-Cookie": "session=1"})
     other.answers["/signed"] = [Answer(200, b"data"), Answer(403), Answer(401)]
-    transport = web_quirks.open({"http.headers": "X-Key: 1"}, user="me", login=Login(password="hunter2"))
+    transport = web_quirks.open({"http.headers": "X-Key: 1"}, user="me", login=Secrets(password="hunter2"))
     assert download(transport, "/a") == b"data"
     for error, message in (FileError, "403"), (HostError, f"trustedOrigins names {other.url}$"):
         with pytest.raises(error, match=message) as raised:
@@ -202,7 +202,7 @@ def test_a_trusted_login_server_gets_the_credentials_and_its_cookie_is_kept(web,
     web.answers["/a"] = [moved(f"{other.url}/login"), Answer(200, b"data")]
     other.answers["/login"] = moved(f"{web.url}/back")
     web.answers["/back"] = moved("/a", **{"Set-Cookie": "session=1"})
-    transport = web_quirks.open({"http.trustedOrigins": f"{other.url}/"}, user="me", login=Login(password="pw"))
+    transport = web_quirks.open({"http.trustedOrigins": f"{other.url}/"}, user="me", login=Secrets(password="pw"))
     assert download(transport, "/a") == b"data"
     assert other.asked[0].headers["authorization"] == "Basic bWU6cHc="
     assert web.asked[-1].headers["cookie"] == "session=1"
@@ -219,12 +219,12 @@ def test_a_redirect_never_drops_tls(web, web_quirks):
 def test_a_token_can_go_in_another_header_or_the_query(web, web_quirks):
     for properties in {"http.tokenHeader": "apikey"}, {"http.tokenParameter": "key", "http.query": "a=1"}:
         with pytest.raises(MissingError) as raised:
-            download(web_quirks.open(properties, login=Login(token="s3&cret")), "/a")
+            download(web_quirks.open(properties, login=Secrets(token="s3&cret")), "/a")
         assert "cret" not in str(raised.value)
     assert (web.asked[0].headers["apikey"], web.asked[1].target) == ("s3&cret", "/a?a=1&key=s3%26cret")
     assert not [each for each in web.asked if "authorization" in each.headers]
     with pytest.raises(HostError, match="control character"):
-        web_quirks.open(login=Login(token="a\r\nX-Other: b"))
+        web_quirks.open(login=Secrets(token="a\r\nX-Other: b"))
 
 
 def test_a_proxy_carries_the_requests(web, other, web_quirks):

@@ -15,7 +15,7 @@ from rules.versions import agrees
 from tests.servers.scripted_http import Answer
 from tests.transports.sites import download
 from tests.transports.test_common import reach
-from transports.contract import Login
+from transports.contract import Secrets
 from transports.download import remove_unchanged
 
 NOW = 1_700_000_040  # by the server's clock, which is years behind
@@ -113,7 +113,7 @@ def taken(transport, directory="/"):
 def test_links_that_differ_in_their_query_are_fetched_with_it(web, web_quirks, use_head):
     page = b'<a href="get.html?f=t.nc&amp;k=hunter2">t.nc</a> <a href="get.html?f=x/w.nc">w</a><h1>Index of /</h1>'
     web.answers = {"/": Answer(200, page), "/get.html": served(DAY)}
-    transport = web_quirks.open({"http.tokenParameter": "k", "http.useHead": use_head}, login=Login(token="hunter2"))
+    transport = web_quirks.open({"http.tokenParameter": "k", "http.useHead": use_head}, login=Secrets(token="hunter2"))
     files = taken(transport)
     assert [file.target for file in files] == ["get.html?f=t.nc", "get.html?f=x%2Fw.nc"]
     assert [download(transport, file.path) for file in files] == [b"data"] * 2

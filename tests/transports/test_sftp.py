@@ -9,7 +9,7 @@ import pytest
 from rules.errors import DamagedCopyError, FileError, HostError, MissingError
 from tests.servers.openssh import openssh
 from tests.transports.sites import deliver, download
-from transports.contract import Login, Verified
+from transports.contract import Secrets, Verified
 from transports.sftp import wire
 from transports.sftp.wire import Packet
 
@@ -171,7 +171,7 @@ def test_a_file_that_the_recipient_takes_at_once_is_delivered(scripted, scripted
 
 def test_a_drop_box_that_allows_only_writing_is_served_unverified(openssh_site, tmp_path):
     with openssh(tmp_path / "sshd", Subsystem="sftp internal-sftp -p open,write,close") as server:
-        transport = openssh_site.connect(port=server.port, login=Login(None, server.private_key.read_text()))
+        transport = openssh_site.connect(port=server.port, login=Secrets(None, server.private_key.read_text()))
         assert deliver(transport, openssh_site.upload("a", CONTENT, in_place=True)) == Verified.NOTHING
         with pytest.raises(FileError, match=r"can't make the directory .*/sub: Permission denied"):
             deliver(transport, openssh_site.upload("sub/a", CONTENT, in_place=True))
@@ -279,6 +279,6 @@ def test_a_write_that_blocks_in_the_socket_meets_the_stall_time_out(scripted, sc
 def test_transfers_carry_on_through_changes_of_key(openssh_site, tmp_path):
     content = CONTENT * 30
     with openssh(tmp_path / "sshd", RekeyLimit="1M") as server:
-        transport = openssh_site.connect(port=server.port, login=Login(None, server.private_key.read_text()))
+        transport = openssh_site.connect(port=server.port, login=Secrets(None, server.private_key.read_text()))
         deliver(transport, openssh_site.upload("a", content))
         assert download(transport, openssh_site.path("a")) == content

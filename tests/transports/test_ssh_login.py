@@ -12,7 +12,7 @@ from rules.properties import HostProperties, parse_properties
 from tests.servers import require
 from tests.servers.openssh import make_key, openssh
 from tests.servers.relay import Relay
-from transports.contract import Login
+from transports.contract import Secrets
 
 
 def works(site, properties=None, **changes):
@@ -46,19 +46,19 @@ def test_a_pasted_key_logs_in(sshd, openssh_site, tmp_path, kind, form, passphra
     with sshd.authorized_keys.open("a") as authorized:
         authorized.write((tmp_path / "key.pub").read_text())
     pasted = "\n  " + key.read_text().replace("\n", " \r\n  ")
-    assert works(openssh_site, login=Login(passphrase or None, pasted))
+    assert works(openssh_site, login=Secrets(passphrase or None, pasted))
 
 
 def test_a_key_that_cannot_be_used_is_explained_and_not_shown(openssh_site, tmp_path):
     locked = make_key(tmp_path / "locked", "ed25519", "-a", "1", passphrase="open sesame").read_text()
     stranger = make_key(tmp_path / "stranger").read_text()
     for login, message in {
-        Login(None, locked): "give its passphrase as the password",
-        Login("hunter2", locked): "the password doesn't unlock it",
-        Login(None, stranger[:200]): "can't be read",
-        Login(None, (tmp_path / "stranger.pub").read_text()): "can't be read",
-        Login(None, stranger): "refused the private key of the user",
-        Login(): "no password or private key",
+        Secrets(None, locked): "give its passphrase as the password",
+        Secrets("hunter2", locked): "the password doesn't unlock it",
+        Secrets(None, stranger[:200]): "can't be read",
+        Secrets(None, (tmp_path / "stranger.pub").read_text()): "can't be read",
+        Secrets(None, stranger): "refused the private key of the user",
+        Secrets(): "no password or private key",
     }.items():
         with pytest.raises(HostError, match=message) as raised:
             openssh_site.connect(login=login)
@@ -69,7 +69,7 @@ def test_a_password_answers_a_keyboard_interactive_prompt(scripted, scripted_sit
     scripted.login_steps = ["keyboard-interactive"]
     assert works(scripted_site)
     with pytest.raises(HostError, match="refused the password of the user 'feeds'"):
-        scripted_site.connect(login=Login("wrong"))
+        scripted_site.connect(login=Secrets("wrong"))
 
 
 @pytest.mark.parametrize("steps", [["publickey", "password"], ["password", "publickey"]])
@@ -77,19 +77,19 @@ def test_a_server_may_demand_both_key_and_password(scripted, scripted_site, tmp_
     key = make_key(tmp_path / "key").read_text()
     scripted.login_steps = steps
     scripted.authorized_key = (tmp_path / "key.pub").read_text().split()[1]
-    assert works(scripted_site, login=Login("secret", key))
+    assert works(scripted_site, login=Secrets("secret", key))
     with pytest.raises(HostError, match=f"also wants {steps[1]}"):
-        scripted_site.connect(login=Login("secret") if steps[0] == "password" else Login(None, key))
+        scripted_site.connect(login=Secrets("secret") if steps[0] == "password" else Secrets(None, key))
 
 
 def test_the_password_is_tried_when_the_key_is_of_no_use(scripted_site, tmp_path):
-    assert works(scripted_site, login=Login("secret", make_key(tmp_path / "key").read_text()))
+    assert works(scripted_site, login=Secrets("secret", make_key(tmp_path / "key").read_text()))
 
 
 def test_a_passphrase_is_not_sent_to_a_server_that_refuses_the_key(scripted, scripted_site, tmp_path):
     key = make_key(tmp_path / "key", "ed25519", "-a", "1", passphrase="open sesame").read_text()
     with pytest.raises(HostError, match="takes no private key"):
-        scripted_site.connect(login=Login("open sesame", key))
+        scripted_site.connect(login=Secrets("open sesame", key))
     assert scripted.passwords_seen == []
 
 
@@ -112,7 +112,7 @@ def test_a_fingerprint_may_name_any_of_the_servers_keys_in_any_form(openssh_site
     keys = [make_key(tmp_path / "ed25519"), make_key(tmp_path / "rsa", "rsa", "-b", "2048")]
     md5 = fingerprint_line(keys[1], "md5").split()[1]
     with openssh(tmp_path / "sshd", HostKey=keys) as server:
-        reach = {"port": server.port, "login": Login(None, server.private_key.read_text())}
+        reach = {"port": server.port, "login": Secrets(None, server.private_key.read_text())}
         for written in fingerprint_line(keys[0]), md5, md5.removeprefix("MD5:").upper():
             assert works(openssh_site, {"sftp.fingerPrint": written}, check_host_key=refuse, **reach)
 
@@ -132,7 +132,7 @@ def test_a_malformed_fingerprint_is_refused_in_the_properties():
 )
 def test_a_server_without_working_sftp_is_explained(openssh_site, tmp_path, subsystem, message):
     with openssh(tmp_path / "sshd", Subsystem=subsystem) as server, pytest.raises(HostError, match=message):
-        openssh_site.connect(port=server.port, login=Login(None, server.private_key.read_text()))
+        openssh_site.connect(port=server.port, login=Secrets(None, server.private_key.read_text()))
 
 
 @pytest.mark.parametrize("bytes_passed", [0, 1_000, 3_500])

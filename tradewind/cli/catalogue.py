@@ -82,7 +82,7 @@ def preview(
         As for `submit`.
     """
     request = make_request(priority=priority, at=at, metadata=metadata)._replace(target=target, original=target)
-    records = list(preview_paths(actions.feed_named(destination), request, parse_size(size)))
+    records = list(preview_paths(actions.destination_named(destination), request, parse_size(size)))
     if json:
         print_json_list(records)
     else:

@@ -6,7 +6,7 @@ from typing import Any
 from models.catalogue import change_log
 from models.db.ledger import reading
 from tasks.operations import why as reasons
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 from tradewind.cli.output import Destination, Json, print_json_list, print_table, say, spinner
 
 
@@ -18,9 +18,9 @@ def why(destination: Destination, name: str | None = None, /, *, json: Json = Fa
     name
         A target, or a file's name or path on an Acquisition Host, even if it was never queued.
     """
-    feed = feed_named(destination)
+    dest = destination_named(destination)
     with spinner("Looking"):
-        findings = reasons.about_file(feed, name) if name else reasons.about_queue(feed)
+        findings = reasons.about_file(dest, name) if name else reasons.about_queue(dest)
     if json:
         print_json_list(finding._asdict() for finding in findings)
     for finding in [] if json else findings:
@@ -37,9 +37,9 @@ def changes(destination: Destination, /, *, vs_current: bool = False, limit: int
     limit
         Show only the latest so many; 0 shows all. 100 by default.
     """
-    feed = feed_named(destination)
+    dest = destination_named(destination)
     with reading() as db:
-        entries = change_log.read(db, feed, max(limit, 0))
+        entries = change_log.read(db, dest, max(limit, 0))
     if json:
         print_json_list(entries)
         return

@@ -125,7 +125,7 @@ def discover(
         raise InputError("choose one of --dry-run, --mark-seen, --stop and --take-older")
     if dry_run:
         with spinner("Listing"):
-            entries, warnings = try_discovery(actions.feed_named(destination), host)
+            entries, warnings = try_discovery(actions.destination_named(destination), host)
         if json:
             print_json_list(entries)
         else:
@@ -141,7 +141,7 @@ def discover(
         actions.stop_discovery(destination, host)
         print_json({"stopped": True}) if json else say(f"Discovery is stopping for {destination}.")
     elif mark_seen:
-        count = mark_as_seen(actions.feed_named(destination), host)
+        count = mark_as_seen(actions.destination_named(destination), host)
         print_json({"marked": count}) if json else say(f"Marked {counted(count, 'file')} as seen.")
     else:
         result = actions.discover(destination, host, take_older=take_older)

@@ -1,6 +1,6 @@
 """Commands that show Destinations and their queues."""
 
-from models.catalogue.destinations import find_feed, find_host, load_feeds
+from models.catalogue.destinations import find_destination, find_host, load_destinations
 from models.db.ledger import reading
 from models.reports import summaries
 from models.reports.summaries import Record
@@ -22,11 +22,11 @@ def status(destination: str | None = None, /, *, monitored: bool = False, json: 
     """
     with reading() as db:
         if destination:
-            detail = summaries.detail(db, find_feed(db, destination))
+            detail = summaries.detail(db, find_destination(db, destination))
             print_json(detail) if json else _print_detail(detail)
             return
-        feeds = [feed for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
-        records = summaries.summaries(db, feeds) if json else summaries.summaries(db, feeds, UNDELIVERED)
+        dests = [dest for dest in load_destinations(db) if dest.spec.show_in_monitor or not monitored]
+        records = summaries.summaries(db, dests) if json else summaries.summaries(db, dests, UNDELIVERED)
     if json:
         print_json_list(records)
     elif not records:

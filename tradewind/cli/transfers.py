@@ -6,10 +6,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from models.catalogue.destinations import find_feed
+from models.catalogue.destinations import find_destination
 from models.db.ledger import reading
 from models.reports import listing
-from models.reports.listing import NEWEST_FIRST, Listing
+from models.reports.listing import NEWEST_FIRST, TransferList
 from models.reports.summaries import Record
 from rules.columns import COLUMNS, MODES, TIMELINE, Order, cell, choose_columns, csv_lines, parse_sort
 from rules.errors import InputError
@@ -59,14 +59,14 @@ def transfers(
     orders = NEWEST_FIRST if sort is None else parse_sort(sort)
     paged = limit is None and not (csv or json)
     with reading() as db:
-        feed = find_feed(db, destination)
-        found = Listing.matching(db, feed, search)
+        dest = find_destination(db, destination)
+        found = TransferList.matching(db, dest, search)
         if count:
             print_json({"count": found.count()}) if json else print(found.count())
             return
         ids = found.ids(orders, PAGE + 1 if paged else limit)
     shown = ids[:PAGE] if paged else ids
-    _print(listing.stream(feed, shown if sort else shown[::-1]), names, csv, json)
+    _print(listing.stream(dest, shown if sort else shown[::-1]), names, csv, json)
     if len(shown) < len(ids):
         warn([f"these are the {'first' if sort else 'latest'} {PAGE}; --limit 0 shows all"])
 
@@ -94,9 +94,9 @@ def timeline(
     _one_format(csv, json)
     start, end = listing.window(since, until)
     with reading() as db:
-        feed = find_feed(db, destination)
-        ids = Listing.timeline(db, feed, " ".join(text), start, end).ids([Order("scheduled")])
-    _print(listing.stream(feed, ids), TIMELINE, csv, json)
+        dest = find_destination(db, destination)
+        ids = TransferList.timeline(db, dest, " ".join(text), start, end).ids([Order("scheduled")])
+    _print(listing.stream(dest, ids), TIMELINE, csv, json)
     if not (csv or json):
         print(f"{len(ids):,} matching")
 

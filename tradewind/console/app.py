@@ -52,7 +52,7 @@ def _refuse(request: Request, error: Exception) -> Response:
     return refusal(request, status, str(error))
 
 
-class Server(uvicorn.Server):
+class ConsoleServer(uvicorn.Server):
     def __init__(self, when_answering: Callable[[], object]) -> None:
         port = settings().console_port
         config = uvicorn.Config(

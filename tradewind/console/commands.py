@@ -9,11 +9,12 @@ from starlette.concurrency import run_in_threadpool
 
 from rules.catalogue import edits
 from rules.search import parse_query
+from tasks.acquisition.dry_run import try_discovery
 from tasks.hosts import probing
 from tasks.operations import actions, bulk, editing
 from tradewind.console.api import DECLARED_LOGIN
 from tradewind.console.bodies import refuse_unread
-from tradewind.console.web import API, MOST_IN_BASKET, Administrator, Json, NamedFeed, NamedHost, Operator
+from tradewind.console.web import API, MOST_IN_BASKET, Administrator, Json, NamedDestination, NamedHost, Operator
 
 router = APIRouter(prefix=API, tags=["Acting"], dependencies=[DECLARED_LOGIN, Depends(refuse_unread)])
 
@@ -43,83 +44,83 @@ def _counted(result: bulk.Changed) -> Json:
 
 
 @router.post("/destinations/{destination}/hold")
-def hold(user: Operator, feed: NamedFeed) -> Json:
+def hold(user: Operator, dest: NamedDestination) -> Json:
     """Start no new delivery."""
-    return _done(actions.hold(feed.name, actor=user.actor), f"{feed.name} is held.")
+    return _done(actions.hold(dest.name, actor=user.actor), f"{dest.name} is held.")
 
 
 @router.post("/destinations/{destination}/stop")
-def stop(user: Operator, feed: NamedFeed, now: bool = False) -> Json:
+def stop(user: Operator, dest: NamedDestination, now: bool = False) -> Json:
     """Start nothing new. `now` also interrupts what is running."""
-    return _done(actions.stop(feed.name, actor=user.actor, now=now), f"{feed.name} is stopped.")
+    return _done(actions.stop(dest.name, actor=user.actor, now=now), f"{dest.name} is stopped.")
 
 
 @router.post("/destinations/{destination}/release")
-def release(user: Operator, feed: NamedFeed) -> Json:
+def release(user: Operator, dest: NamedDestination) -> Json:
     """Make it active again."""
-    return _done(actions.release(feed.name, actor=user.actor), f"{feed.name} is active.")
+    return _done(actions.release(dest.name, actor=user.actor), f"{dest.name} is active.")
 
 
 @router.post("/destinations/{destination}/flush")
-def flush(_: Operator, feed: NamedFeed) -> Json:
+def flush(_: Operator, dest: NamedDestination) -> Json:
     """Clear every retry wait."""
-    return _done(actions.flush(feed.name), f"{feed.name} is flushed.")
+    return _done(actions.flush(dest.name), f"{dest.name} is flushed.")
 
 
 @router.post("/destinations/{destination}/reconfigure")
-def reconfigure(_: Operator, feed: NamedFeed) -> Json:
+def reconfigure(_: Operator, dest: NamedDestination) -> Json:
     """Repair its objects in Prefect, select the primary, and reconnect."""
-    return _done(actions.reconfigure(feed.name), f"{feed.name} is reconfigured.")
+    return _done(actions.reconfigure(dest.name), f"{dest.name} is reconfigured.")
 
 
 @router.post("/destinations/{destination}/discover")
-def discover(_: Operator, feed: NamedFeed, host: str | None = None, dry_run: bool = False) -> Json:
+def discover(_: Operator, dest: NamedDestination, host: str | None = None, dry_run: bool = False) -> Json:
     """Request discovery now. A dry run lists the `entries` with their verdicts instead."""
     if dry_run:
-        entries, warnings = dry_run.dry_run(feed, host)
+        entries, warnings = try_discovery(dest, host)
         return Json({"entries": entries, "warnings": warnings})
-    return _done(actions.discover(feed.name, host), "Discovery is requested.")
+    return _done(actions.discover(dest.name, host), "Discovery is requested.")
 
 
 @router.post("/destinations/{destination}/take-older")
-def take_older(_: Operator, feed: NamedFeed, host: str | None = None) -> Json:
+def take_older(_: Operator, dest: NamedDestination, host: str | None = None) -> Json:
     """Request a discovery that takes the older versions which are held back."""
-    return _done(actions.discover(feed.name, host, take_older=True), "Discovery is requested.")
+    return _done(actions.discover(dest.name, host, take_older=True), "Discovery is requested.")
 
 
 @router.post("/destinations/{destination}/stop-discovery")
-def stop_discovery(_: Operator, feed: NamedFeed, host: str | None = None) -> Json:
+def stop_discovery(_: Operator, dest: NamedDestination, host: str | None = None) -> Json:
     """Interrupt the cycle under way."""
-    return _done(actions.stop_discovery(feed.name, host), "Discovery is told to stop. Queued retrievals go on.")
+    return _done(actions.stop_discovery(dest.name, host), "Discovery is told to stop. Queued retrievals go on.")
 
 
 @router.post("/destinations/{destination}/transfers/{action}")
-def change_transfers(user: Operator, feed: NamedFeed, action: bulk.Action, chosen: Chosen) -> Json:
+def change_transfers(user: Operator, dest: NamedDestination, action: bulk.Action, chosen: Chosen) -> Json:
     """Requeue, cancel, prioritize, reschedule or extend by `query` or `ids`. The last three take a `value`."""
     query = parse_query(chosen.query)
     query = query if chosen.ids is None else query.with_ids(chosen.ids)
     options = chosen.model_dump(include={"value", "force", "dry_run"})
-    return _counted(bulk.change(action, feed.name, query, actor=user.actor, **options))
+    return _counted(bulk.change(action, dest.name, query, actor=user.actor, **options))
 
 
 @router.post("/destinations/{destination}/clean")
-def clean(user: Administrator, feed: NamedFeed, dry_run: bool = False) -> Json:
+def clean(user: Administrator, dest: NamedDestination, dry_run: bool = False) -> Json:
     """Delete every transfer. For administrators."""
-    return _counted(bulk.clean(feed.name, actor=user.actor, dry_run=dry_run))
+    return _counted(bulk.clean(dest.name, actor=user.actor, dry_run=dry_run))
 
 
 @router.post("/destinations/{destination}/copy")
-def copy_destination(user: Administrator, feed: NamedFeed, name: NewName) -> Json:
+def copy_destination(user: Administrator, dest: NamedDestination, name: NewName) -> Json:
     """Copy it as `name`, stopped. For administrators."""
-    result = actions.copy_destination(feed.name, name, actor=user.actor)
-    return _done(result, f"{name} is a copy of {feed.name}, and is stopped.")
+    result = actions.copy_destination(dest.name, name, actor=user.actor)
+    return _done(result, f"{name} is a copy of {dest.name}, and is stopped.")
 
 
 @router.delete("/destinations/{destination}")
-def delete_destination(user: Administrator, feed: NamedFeed) -> Json:
+def delete_destination(user: Administrator, dest: NamedDestination) -> Json:
     """Delete it, unless it has undelivered files. For administrators."""
-    result = actions.edit(partial(edits.delete_destination, name=feed.name), actor=user.actor)
-    return _done(result, f"{feed.name} is deleted.")
+    result = actions.edit(partial(edits.delete_destination, name=dest.name), actor=user.actor)
+    return _done(result, f"{dest.name} is deleted.")
 
 
 @router.post("/hosts/{host}/enable")

@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from models.catalogue.destinations import load_feeds
+from models.catalogue.destinations import load_destinations
 from models.cluster import liveness
 from models.cluster.fleet import fleet
 from models.db.ledger import reading
@@ -25,8 +25,8 @@ router = APIRouter(tags=["Monitoring"])
 class _Ledger(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with reading() as db:
-            feeds = load_feeds(db)
-            records, hosts = summaries.summaries(db, feeds, summaries.NOT_DONE), overview.host_list(db)
+            dests = load_destinations(db)
+            records, hosts = summaries.summaries(db, dests, summaries.NOT_DONE), overview.host_list(db)
             movers, monitor, waiting = fleet(db).movers.values(), liveness.active_monitor(db), Counter[int]()
             for backlog in alerts.backlogs(db):
                 waiting[backlog.destination_id] += backlog.size
@@ -52,7 +52,7 @@ class _Ledger(Collector):
                 ([h["name"], use["name"]], bool(use["error"])) for h in hosts for use in h["destinations"]
             ],
             ("waiting_alerts", "destination", "Alerts that its notification block has yet to take"): [
-                ([feed.name], waiting[feed.id]) for feed in feeds if feed.spec.notifications
+                ([dest.name], waiting[dest.id]) for dest in dests if dest.spec.notifications
             ],
             ("mover_up", "mover group", "1 while its heartbeat is heard"): [
                 ([m.name, m.group], m.live) for m in movers

@@ -9,10 +9,10 @@ from markdown_it import MarkdownIt
 
 from deployments.sync.objects import Job, deployment_name
 from models.catalogue import change_log
-from models.catalogue.destinations import Feed, find_feed, load_feeds
+from models.catalogue.destinations import Destination, find_destination, load_destinations
 from models.db.ledger import reading
 from models.reports import listing, overview, summaries
-from models.reports.listing import Listing
+from models.reports.listing import TransferList
 from models.settings import settings
 from rules.alias_map import alias_map, senders_to
 from rules.catalogue.forms import form_fields, form_values
@@ -25,7 +25,7 @@ from rules.statuses import UNDELIVERED
 from tasks.acquisition.dry_run import try_discovery
 from tasks.operations import why
 from tradewind.console.api import previewed
-from tradewind.console.web import NamedFeed, NamedHost, Operator, looking_up, render, unlinked
+from tradewind.console.web import NamedDestination, NamedHost, Operator, looking_up, render, unlinked
 
 PAGE = 100
 GROUPS = {"Pending": "SCHE,HOLD,WAIT,RETR,INTR", "Running": "FETC,EXEC", "Done": "DONE", "Failed": "FAIL,STOP"}
@@ -60,30 +60,30 @@ def destinations(
     page: Page = 1,
 ) -> Response:
     with reading() as db:
-        feeds = [feed for feed in load_feeds(db) if feed.spec.show_in_monitor or not monitored]
-        every = summaries.summaries(db, feeds, UNDELIVERED)
+        dests = [dest for dest in load_destinations(db) if dest.spec.show_in_monitor or not monitored]
+        every = summaries.summaries(db, dests, UNDELIVERED)
     records, key = _holding(q, every, "name", "type", "status"), sort.lstrip("-")
     records.sort(key=lambda r: (r[key] is not None, r[key]) if key else not r["problems"], reverse=sort.startswith("-"))
     state = {"q": q, "monitored": monitored, "sort": sort}
     return render(request, "destinations", every=every, state=state, **_page_of(records, page))
 
 
-def _tab(request: Request, template: str, feed: Feed, **context: Any) -> Response:
-    keys = {job: f"deployment {deployment_name(job, feed.name)}" for job in Job}
+def _tab(request: Request, template: str, dest: Destination, **context: Any) -> Response:
+    keys = {job: f"deployment {deployment_name(job, dest.name)}" for job in Job}
     with reading() as db:
-        detail = context.pop("detail", None) or summaries.summary(db, feed, ())
+        detail = context.pop("detail", None) or summaries.summary(db, dest, ())
         ids = overview.prefect_ids(db, list(keys.values()))
     deployments = {job: ids[key] for job, key in keys.items() if key in ids}
-    return render(request, template, feed=feed, detail=detail, deployments=deployments, tab=template, **context)
+    return render(request, template, dest=dest, detail=detail, deployments=deployments, tab=template, **context)
 
 
 @router.get("/destinations/{destination}")
-def queue(request: Request, feed: NamedFeed, q: str = "", sort: str = "-id", page: Page = 1) -> Response:
+def queue(request: Request, dest: NamedDestination, q: str = "", sort: str = "-id", page: Page = 1) -> Response:
     rows, paging, error = [], _paging(1, 0), None
     with reading() as db:
-        detail, elsewhere = summaries.detail(db, feed), overview.used_elsewhere(db, feed)
+        detail, elsewhere = summaries.detail(db, dest), overview.used_elsewhere(db, dest)
         try:
-            found = Listing.matching(db, feed, parse_query(q))
+            found = TransferList.matching(db, dest, parse_query(q))
             paging = _paging(page, found.count() if q else sum(detail["transfers"].values()))
             rows = found.page(parse_sort(sort), PAGE, paging["offset"])
         except InputError as cause:
@@ -93,7 +93,7 @@ def queue(request: Request, feed: NamedFeed, q: str = "", sort: str = "-id", pag
     return _tab(
         request,
         "queue",
-        feed,
+        dest,
         groups=GROUPS,
         modes=MODES,
         keys=KEYS,
@@ -104,47 +104,47 @@ def queue(request: Request, feed: NamedFeed, q: str = "", sort: str = "-id", pag
 
 
 @router.get("/destinations/{destination}/activity")
-def activity(request: Request, feed: NamedFeed) -> Response:
+def activity(request: Request, dest: NamedDestination) -> Response:
     with reading() as db:
-        return render(request, "activity", feed=feed, detail=summaries.detail(db, feed, ()))
+        return render(request, "activity", dest=dest, detail=summaries.detail(db, dest, ()))
 
 
 @router.get("/destinations/{destination}/why")
-def why_waiting(request: Request, feed: NamedFeed) -> Response:
-    return render(request, "findings", findings=why.about_queue(feed))
+def why_waiting(request: Request, dest: NamedDestination) -> Response:
+    return render(request, "findings", findings=why.about_queue(dest))
 
 
 @router.get("/destinations/{destination}/timeline")
-def timeline(request: Request, feed: NamedFeed, q: str = "", since: str = "24h") -> Response:
-    return _tab(request, "timeline", feed, q=q, since=since)
+def timeline(request: Request, dest: NamedDestination, q: str = "", since: str = "24h") -> Response:
+    return _tab(request, "timeline", dest, q=q, since=since)
 
 
 @router.get("/destinations/{destination}/properties")
-def properties(request: Request, feed: NamedFeed) -> Response:
-    fields, values = form_fields("destinations"), form_values("destinations", feed.spec)
-    return _tab(request, "properties", feed, groups=in_force(feed.spec.options), fields=fields, values=values)
+def properties(request: Request, dest: NamedDestination) -> Response:
+    fields, values = form_fields("destinations"), form_values("destinations", dest.spec)
+    return _tab(request, "properties", dest, groups=in_force(dest.spec.options), fields=fields, values=values)
 
 
 @router.get("/destinations/{destination}/aliases")
-def aliases(request: Request, feed: NamedFeed) -> Response:
+def aliases(request: Request, dest: NamedDestination) -> Response:
     with reading() as db:
         links = overview.alias_links(db)
-    return _tab(request, "aliases", feed, senders=senders_to(feed.name, links), map=alias_map(feed.name, links))
+    return _tab(request, "aliases", dest, senders=senders_to(dest.name, links), map=alias_map(dest.name, links))
 
 
 @router.get("/destinations/{destination}/changes")
-def changes(request: Request, feed: NamedFeed, limit: Page = PAGE) -> Response:
+def changes(request: Request, dest: NamedDestination, limit: Page = PAGE) -> Response:
     with reading() as db:
-        entries = change_log.read(db, feed, limit + 1)
-    return _tab(request, "changes", feed, entries=entries[:limit], more=len(entries) > limit and limit * 4)
+        entries = change_log.read(db, dest, limit + 1)
+    return _tab(request, "changes", dest, entries=entries[:limit], more=len(entries) > limit and limit * 4)
 
 
 @router.get("/transfers/{id}")
 def transfer(request: Request, id: int) -> Response:
     with looking_up(), reading() as db:
         record, row = listing.transfer(db, id), overview.transfer_row(db, id)
-        feed = find_feed(db, record["destination"])
-    findings = list(why.about_transfer(feed, row))
+        dest = find_destination(db, record["destination"])
+    findings = list(why.about_transfer(dest, row))
     return render(request, "transfer", it=record, findings=findings)
 
 
@@ -167,16 +167,16 @@ def directory_preview(
     request: Request,
     _: Operator,
     found: NamedHost,
-    feed: NamedFeed,
+    dest: NamedDestination,
     target: str = "",
     size: str = "",
     metadata: str = "",
 ) -> Response:
     try:
         if found.spec.type == "acquisition":
-            entries, notes = try_discovery(feed, found.name)
+            entries, notes = try_discovery(dest, found.name)
             return render(request, "preview", entries=entries, notes=notes)
-        paths = [each for each in previewed(feed, target, size, metadata) if each["host"] == found.name]
+        paths = [each for each in previewed(dest, target, size, metadata) if each["host"] == found.name]
         return render(request, "preview", paths=paths)
     except TradewindError as error:
         return render(request, "preview", error=str(error))

@@ -13,7 +13,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from markupsafe import Markup, escape
 
-from models.catalogue.destinations import Feed, FeedHost, find_host
+from models.catalogue.destinations import Destination, Host, find_host
 from models.db.ledger import reading
 from models.settings import settings
 from rules.access import Role
@@ -22,7 +22,7 @@ from rules.errors import InputError
 from rules.names import printable
 from rules.units import counted, format_size, format_time
 from tasks.operations.accounts import User
-from tasks.operations.actions import feed_named
+from tasks.operations.actions import destination_named
 
 API = "/api/v1"
 MOST_IN_BASKET = 200_000  # transfers
@@ -58,12 +58,12 @@ def looking_up() -> Iterator[None]:
         raise HTTPException(404, str(error)) from None
 
 
-def _feed(destination: str) -> Feed:
+def _dest(destination: str) -> Destination:
     with looking_up():
-        return feed_named(destination)
+        return destination_named(destination)
 
 
-def _host(host: str) -> FeedHost:
+def _host(host: str) -> Host:
     with looking_up(), reading() as db:
         return find_host(db, host)
 
@@ -71,8 +71,8 @@ def _host(host: str) -> FeedHost:
 Viewer = Annotated[User, _having(Role.VIEWER)]
 Operator = Annotated[User, _having(Role.OPERATOR)]
 Administrator = Annotated[User, _having(Role.ADMINISTRATOR)]
-NamedFeed = Annotated[Feed, Depends(_feed)]
-NamedHost = Annotated[FeedHost, Depends(_host)]
+NamedDestination = Annotated[Destination, Depends(_dest)]
+NamedHost = Annotated[Host, Depends(_host)]
 
 
 class Json(JSONResponse):

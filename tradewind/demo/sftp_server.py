@@ -18,7 +18,7 @@ import paramiko
 from paramiko.common import AUTH_FAILED, AUTH_SUCCESSFUL, OPEN_FAILED_UNKNOWN_CHANNEL_TYPE, OPEN_SUCCEEDED
 
 from transports.sftp import wire
-from transports.sftp.wire import Fields, Packet, Status
+from transports.sftp.wire import Fields, Packet, StatusCode
 
 Reply = tuple[Packet, bytes]
 
@@ -29,12 +29,12 @@ logging.getLogger("paramiko").propagate = False
 _NAMES_PER_REPLY = 100
 _LONGEST_READ = 256 << 10
 _OPEN_FLAGS = {wire.OPEN_CREATE: os.O_CREAT, wire.OPEN_TRUNCATE: os.O_TRUNC, wire.OPEN_EXCLUSIVE: os.O_EXCL}
-_STATUS_BY_ERRNO: dict[int | None, Status] = {
-    errno.ENOENT: Status.NO_SUCH_FILE,
-    errno.ENOTDIR: Status.NO_SUCH_FILE,
-    errno.EACCES: Status.PERMISSION_DENIED,
-    errno.EPERM: Status.PERMISSION_DENIED,
-    errno.ENOSYS: Status.UNSUPPORTED,
+_STATUS_BY_ERRNO: dict[int | None, StatusCode] = {
+    errno.ENOENT: StatusCode.NO_SUCH_FILE,
+    errno.ENOTDIR: StatusCode.NO_SUCH_FILE,
+    errno.EACCES: StatusCode.PERMISSION_DENIED,
+    errno.EPERM: StatusCode.PERMISSION_DENIED,
+    errno.ENOSYS: StatusCode.UNSUPPORTED,
 }
 
 
@@ -165,11 +165,11 @@ class SftpSession:
 
     def answer(self, kind: int, request: Fields) -> Reply:
         try:
-            return self._carry_out(kind, request) or _status(Status.OK, "Success")
+            return self._carry_out(kind, request) or _status(StatusCode.OK, "Success")
         except OSError as error:
-            return _status(_STATUS_BY_ERRNO.get(error.errno, Status.FAILURE), error.strerror or "Failure")
+            return _status(_STATUS_BY_ERRNO.get(error.errno, StatusCode.FAILURE), error.strerror or "Failure")
         except (wire.MalformedError, KeyError, ValueError, OverflowError):
-            return _status(Status.BAD_MESSAGE, "Bad request")
+            return _status(StatusCode.BAD_MESSAGE, "Bad request")
 
     def open(self, path: str, flags: int) -> int:
         return os.open(self._local(path), flags | os.O_NONBLOCK, 0o666)
@@ -226,11 +226,11 @@ class SftpSession:
                 return Packet.HANDLE, wire.string(handle)
             case Packet.READ:
                 data = self.read(self._files[request.string()], request.uint64(), request.uint32())
-                return (Packet.DATA, wire.string(data)) if data else _status(Status.END_OF_FILE, "End of file")
+                return (Packet.DATA, wire.string(data)) if data else _status(StatusCode.END_OF_FILE, "End of file")
             case Packet.READDIR:
                 found = itertools.islice(self._listings[request.string()], _NAMES_PER_REPLY)
                 names = [_name(name, status) for name, status in found]
-                return _names(names) if names else _status(Status.END_OF_FILE, "End of file")
+                return _names(names) if names else _status(StatusCode.END_OF_FILE, "End of file")
             case Packet.FSTAT:
                 return Packet.ATTRS, _attributes(self.fstat(self._files[request.string()]))
             case Packet.STAT | Packet.LSTAT:
@@ -288,7 +288,7 @@ def _open_flags(requested: int) -> int:
     return access | sum(flag for bit, flag in _OPEN_FLAGS.items() if requested & bit)
 
 
-def _status(code: Status, message: str) -> Reply:
+def _status(code: StatusCode, message: str) -> Reply:
     return Packet.STATUS, wire.uint32(code) + wire.text(message) + wire.text("en")
 
 

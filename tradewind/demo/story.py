@@ -39,7 +39,7 @@ def tell(say: Say, *, once: bool) -> None:
         for name in SERVERS:
             (place / name / "data").mkdir(parents=True)
             servers[name] = stack.enter_context(SftpServer(place / name, user="demo", password=password))
-        feed = _write_feed(place / "source" / "data")
+        dest = _write_feed(place / "source" / "data")
         say("Starting the Prefect server, a Mover, the console and three SFTP servers. The first start takes a moment.")
         stopping = stack.enter_context(running(say))
 
@@ -48,14 +48,14 @@ def tell(say: Say, *, once: bool) -> None:
         (place / "catalogue.yaml").write_text(catalogue)
         actions.set_credentials("login", "demo-login", {"password": password})
         actions.apply(read_catalogue(catalogue.encode())[0], actor="demo")
-        say(f"Discovering {counted(len(feed), 'file')} ({format_size(sum(f.stat().st_size for f in feed))}).")
+        say(f"Discovering {counted(len(dest), 'file')} ({format_size(sum(f.stat().st_size for f in dest))}).")
         actions.discover(DESTINATION)
 
-        _await_half(place / "primary" / "data", len(feed), stopping)
+        _await_half(place / "primary" / "data", len(dest), stopping)
         servers["primary"].stop()
         say("The primary has half of them. Pulling its plug.")
         waiting.for_destination(DESTINATION, PATIENCE, lambda _: None)
-        on_primary, on_fallback = _verify(feed, place)
+        on_primary, on_fallback = _verify(dest, place)
         say(f"Verified every byte: {on_primary} files went to the primary, and {on_fallback} to the fallback.")
         _show_the_way(say, place, once=once)
         if not once:
@@ -76,12 +76,12 @@ def _use_home(home: Path) -> None:
 
 
 def _write_feed(directory: Path) -> list[Path]:
-    feed = [directory / f"forecast-{step:03}h.grib2" for step in STEPS]
+    dest = [directory / f"forecast-{step:03}h.grib2" for step in STEPS]
     finished = time.time() - 2 * DAY  # a backlog, which needs no second look
-    for path in feed:
+    for path in dest:
         path.write_bytes(b"GRIB" + random.randbytes(random.randrange(100_000, 900_000)) + b"7777")
         os.utime(path, (finished, finished))
-    return feed
+    return dest
 
 
 def _await_half(directory: Path, total: int, stopping: threading.Event) -> None:
@@ -94,10 +94,10 @@ def _await_half(directory: Path, total: int, stopping: threading.Event) -> None:
             raise TradewindError("the primary never got its half of the feed")
 
 
-def _verify(feed: list[Path], place: Path) -> tuple[int, int]:
+def _verify(dest: list[Path], place: Path) -> tuple[int, int]:
     arrived = {name: list((place / name / "data").glob("*.grib2")) for name in ("primary", "fallback")}
     copies = arrived["primary"] + arrived["fallback"]
-    if missing := {path.name for path in feed} - {copy.name for copy in copies}:
+    if missing := {path.name for path in dest} - {copy.name for copy in copies}:
         raise TradewindError(f"{min(missing)} did not arrive; see {place}")
     for copy in copies:
         if not filecmp.cmp(copy, place / "source" / "data" / copy.name, shallow=False):

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from rules.errors import HostError
 from rules.properties.cloud import S3Options
 from transports.cloud.tokens import logging_in
-from transports.curl import Route
+from transports.curl import NetworkRoute
 from transports.quoting import withhold
 
 
@@ -31,7 +31,7 @@ class AwsLogin(NamedTuple):
 _one_at_a_time = threading.Lock()
 
 
-def aws_login(block: Mapping[str, Any] | None, options: S3Options, server: str | None, route: Route) -> AwsLogin:
+def aws_login(block: Mapping[str, Any] | None, options: S3Options, server: str | None, route: NetworkRoute) -> AwsLogin:
     """Only a block that has no keys of its own leads to profiles, the environment or a metadata service."""
     fields = block or {}
     region = options.region or fields.get("region_name") or None
@@ -63,7 +63,12 @@ def aws_login(block: Mapping[str, Any] | None, options: S3Options, server: str |
 
 @lru_cache(maxsize=8)  # a session is megabytes, so a Host's lanes share one
 def _from_botocore(
-    keys: Keys | None, profile: str | None, region: str | None, role: str | None, server: str | None, route: Route
+    keys: Keys | None,
+    profile: str | None,
+    region: str | None,
+    role: str | None,
+    server: str | None,
+    route: NetworkRoute,
 ) -> AwsLogin:
     import botocore.session
     from botocore.config import Config

@@ -17,11 +17,11 @@ from rules.entries import Entry
 from rules.errors import HostError
 from rules.properties.cloud import MIB, server_url
 from rules.web.facts import http_time
-from transports.cloud.parts import Body, Limits, Part
+from transports.cloud.parts import Limits, Part, PartBody
 from transports.cloud.refusals import xml
 from transports.cloud.store import ObjectStore, Page, bare, block_of, misconfigured
 from transports.cloud.tokens import azure_token
-from transports.cloud.wire import Request
+from transports.cloud.wire import CloudRequest
 from transports.contract import Endpoint, Verified
 
 _VERSION = "2021-08-06"
@@ -55,7 +55,7 @@ class AzureTransport(ObjectStore):
         self._token = azure_token(block, self._route) if by_token else None
         self._log_in()
 
-    def _sign(self, request: Request) -> Request:
+    def _sign(self, request: CloudRequest) -> CloudRequest:
         request.headers |= {"x-ms-version": _VERSION, "x-ms-date": formatdate(usegmt=True)}
         if self._secret:
             signature = hmac.digest(self._secret, _to_sign(request, self._account or "").encode(), "sha256")
@@ -66,14 +66,14 @@ class AzureTransport(ObjectStore):
             request.query |= self._sas
         return request
 
-    def _object(self, method: str, key: str) -> Request:
-        return Request(method, f"{self._base}/{quote(key)}")
+    def _object(self, method: str, key: str) -> CloudRequest:
+        return CloudRequest(method, f"{self._base}/{quote(key)}")
 
-    def _listing(self, prefix: str, after: str | None, most: int | None = None) -> Request:
+    def _listing(self, prefix: str, after: str | None, most: int | None = None) -> CloudRequest:
         query = {"restype": "container", "comp": "list", "include": "metadata"}
         # A look at the first name spares the server the grouping of the others.
         optional = {"prefix": prefix, "marker": after, "maxresults": most, "delimiter": None if most else "/"}
-        return Request("GET", self._base, query | {name: str(value) for name, value in optional.items() if value})
+        return CloudRequest("GET", self._base, query | {name: str(value) for name, value in optional.items() if value})
 
     def _page(self, body: bytes) -> Page:
         if (root := xml(body, "EnumerationResults")) is None:
@@ -87,8 +87,8 @@ class AzureTransport(ObjectStore):
                 entries.append(Entry(_name(blob), size, time, etag=etag, atomic=_appears_whole(blob, size)))
         return Page(entries, root.findtext("NextMarker"))
 
-    def _new_bucket(self) -> Request:
-        return Request("PUT", self._base, {"restype": "container"}, body=Body())
+    def _new_bucket(self) -> CloudRequest:
+        return CloudRequest("PUT", self._base, {"restype": "container"}, body=PartBody())
 
     def _put_whole(self, key: str, part: Part) -> Verified:
         request = self._put(key, {}, part)
@@ -101,19 +101,19 @@ class AzureTransport(ObjectStore):
         def block_id(part: Part) -> str:
             return b64encode(f"{attempt}{part.number:06}".encode()).decode()
 
-        def request(part: Part) -> Request:
+        def request(part: Part) -> CloudRequest:
             return self._put(key, {"comp": "block", "blockid": block_id(part)}, part)
 
         sent = self._send_parts(key, parts, request, self._azure.parts_at_once)
         listed = [f"<Latest>{block_id(part)}</Latest>" for part, _ in sent]
-        body = Body(f'<?xml version="1.0" encoding="utf-8"?><BlockList>{"".join(listed)}</BlockList>'.encode())
-        return self._commit(key, Request("PUT", self._object("PUT", key).url, {"comp": "blocklist"}, body=body))
+        body = PartBody(f'<?xml version="1.0" encoding="utf-8"?><BlockList>{"".join(listed)}</BlockList>'.encode())
+        return self._commit(key, CloudRequest("PUT", self._object("PUT", key).url, {"comp": "blocklist"}, body=body))
 
-    def _put(self, key: str, query: dict[str, str], part: Part) -> Request:
+    def _put(self, key: str, query: dict[str, str], part: Part) -> CloudRequest:
         headers = {"content-md5": part.content_md5} if part.content_md5 else {}
-        return Request("PUT", self._object("PUT", key).url, query, headers, part.body)
+        return CloudRequest("PUT", self._object("PUT", key).url, query, headers, part.body)
 
-    def _commit(self, key: str, request: Request) -> Verified:
+    def _commit(self, key: str, request: CloudRequest) -> Verified:
         if not self._azure.overwrite:
             request.headers["if-none-match"] = "*"
         self._ask(request, f"write {key}")
@@ -133,7 +133,7 @@ def _address(block: Mapping[str, Any], settings: Mapping[str, str]) -> str:
     return settings.get("blobendpoint") or block.get("account_url") or ""
 
 
-def _to_sign(request: Request, account: str) -> str:
+def _to_sign(request: CloudRequest, account: str) -> str:
     headers = request.headers | {"content-length": str(request.body.size) if request.body and request.body.size else ""}
     lines = [request.method, *(headers.get(name, "") for name in _SIGNED)]
     lines += [f"{name}:{value}" for name, value in sorted(headers.items()) if name.startswith("x-ms-")]

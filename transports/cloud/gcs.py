@@ -13,11 +13,11 @@ from rules.entries import Entry
 from rules.errors import HostError
 from rules.names import printable
 from rules.properties.cloud import GIB, KIB
-from transports.cloud.parts import Body, Limits, Part
+from transports.cloud.parts import Limits, Part, PartBody
 from transports.cloud.refusals import Refusal
 from transports.cloud.store import ObjectStore, Page, block_of, iso_time
 from transports.cloud.tokens import google_token
-from transports.cloud.wire import Reply, Request
+from transports.cloud.wire import CloudReply, CloudRequest
 from transports.contract import Endpoint, Verified
 
 _SERVER = "https://storage.googleapis.com"
@@ -43,7 +43,7 @@ class GcsTransport(ObjectStore):
         self._token = None if block is None else google_token(block, self._route)
         self._log_in()
 
-    def _sign(self, request: Request) -> Request:
+    def _sign(self, request: CloudRequest) -> CloudRequest:
         if self._token:
             request.headers["authorization"] = f"Bearer {self._token()}"
         return request
@@ -52,16 +52,16 @@ class GcsTransport(ObjectStore):
         # The ETags of a listing and of a download differ, and both change with the metadata.
         return headers.get("x-goog-generation")
 
-    def _object(self, method: str, key: str) -> Request:
+    def _object(self, method: str, key: str) -> CloudRequest:
         path = f"{self._objects}/{quote(key, safe='')}"
         if method == "DELETE":
-            return Request(method, f"{self._server}/{path}")
-        return Request(method, f"{self._server}/download/{path}", {"alt": "media"})
+            return CloudRequest(method, f"{self._server}/{path}")
+        return CloudRequest(method, f"{self._server}/download/{path}", {"alt": "media"})
 
-    def _listing(self, prefix: str, after: str | None, most: int | None = None) -> Request:
+    def _listing(self, prefix: str, after: str | None, most: int | None = None) -> CloudRequest:
         query = {"delimiter": "/", "prefix": prefix, "fields": _LISTED}
         query |= ({"pageToken": after} if after else {}) | ({"maxResults": str(most)} if most else {})
-        return Request("GET", f"{self._server}/{self._objects}", query)
+        return CloudRequest("GET", f"{self._server}/{self._objects}", query)
 
     def _page(self, body: bytes) -> Page:
         page = json.loads(body)
@@ -74,10 +74,12 @@ class GcsTransport(ObjectStore):
             entries.append(entry if grows else entry._replace(etag=item["generation"], atomic=True))
         return Page(entries, page.get("nextPageToken"))
 
-    def _new_bucket(self) -> Request:
+    def _new_bucket(self) -> CloudRequest:
         bucket = _json(name=self._bucket, location=self._gcs.bucket_location)
         headers = {"content-type": "application/json"}
-        return Request("POST", f"{self._server}/storage/v1/b", {"project": self._project}, headers, Body(bucket))
+        return CloudRequest(
+            "POST", f"{self._server}/storage/v1/b", {"project": self._project}, headers, PartBody(bucket)
+        )
 
     def _put_whole(self, key: str, part: Part) -> Verified:
         boundary = secrets.token_hex(16)
@@ -92,12 +94,12 @@ class GcsTransport(ObjectStore):
     def _put_parts(self, key: str, parts: Iterator[Part]) -> Verified:
         doing = f"write {key}"
         headers = {"content-type": "application/json", "x-upload-content-type": _BINARY}
-        begun = self._ask(self._upload("POST", {"uploadType": "resumable"}, headers, Body(_json(name=key))), doing)
+        begun = self._ask(self._upload("POST", {"uploadType": "resumable"}, headers, PartBody(_json(name=key))), doing)
         # Only its query is taken, so that the token goes to no other server.
         session = dict(parse_qsl(urlsplit(begun.headers.get("location", "")).query))
         if "upload_id" not in session:
             raise HostError(printable(f"can't {doing}: {begun.server} began no upload"))
-        with self._or_abort(self._upload("DELETE", session, {}, Body())):
+        with self._or_abort(self._upload("DELETE", session, {}, PartBody())):
             part = next(parts)
             while not part.last:  # chunks go in order, but the next is read while this one is sent
                 reply, end = self._start(self._chunk(session, part)), part.offset + part.size
@@ -109,17 +111,17 @@ class GcsTransport(ObjectStore):
             reply = self._ask(self._chunk(session, part), doing)
         return self._confirmed(key, part, reply)
 
-    def _chunk(self, session: dict[str, str], part: Part) -> Request:
+    def _chunk(self, session: dict[str, str], part: Part) -> CloudRequest:
         end = part.offset + part.size
         headers = {"content-range": f"bytes {part.offset}-{end - 1}/{end if part.last else '*'}"}
         if part.last and part.md5:
             headers["x-goog-hash"] = f"md5={part.content_md5}"
         return self._upload("PUT", session, headers, part.body)
 
-    def _upload(self, method: str, query: dict[str, str], headers: dict[str, str], body: Body) -> Request:
-        return Request(method, f"{self._server}/upload/{self._objects}", query, headers, body)
+    def _upload(self, method: str, query: dict[str, str], headers: dict[str, str], body: PartBody) -> CloudRequest:
+        return CloudRequest(method, f"{self._server}/upload/{self._objects}", query, headers, body)
 
-    def _confirmed(self, key: str, last: Part, reply: Reply) -> Verified:
+    def _confirmed(self, key: str, last: Part, reply: CloudReply) -> Verified:
         """The last reply describes the object, so there is never a need to look."""
         try:
             stored = json.loads(reply.body)

@@ -17,7 +17,7 @@ _BLOCK = 256 << 10
 _MEMORY = 12 << 20  # of unsent bytes, for each upload; the rest wait in temporary files
 
 
-class Body:
+class PartBody:
     """Bytes to send once. Each piece is let go as soon as it has been read."""
 
     def __init__(self, content: bytes = b"") -> None:
@@ -80,7 +80,7 @@ class Part(NamedTuple):
     offset: int
     size: int
     last: bool
-    body: Body
+    body: PartBody
     md5: bytes | None
 
     @property
@@ -105,7 +105,7 @@ class Cutter:
 
     def __init__(self, upload: Upload, wanted: int, limits: Limits, *, checked: bool) -> None:
         self._upload, self._wanted, self._limits, self._checked = upload, wanted, limits, checked
-        self._bodies: list[Body] = []
+        self._bodies: list[PartBody] = []
         self._taken = 0
 
     def parts(self, meanwhile: Callable[[], None], *, running_md5: bool) -> Iterator[Part]:
@@ -116,7 +116,7 @@ class Cutter:
         for number in range(1, limits.parts + 1):
             if (total or 0) > limits.parts * limits.part_size:
                 break
-            size, body = limits.size_of_part(number, self._wanted, total), Body()
+            size, body = limits.size_of_part(number, self._wanted, total), PartBody()
             self._bodies = [*(earlier for earlier in self._bodies if earlier.unsent), body]
             while ahead and body.size < size:
                 block, ahead = ahead[: size - body.size], ahead[size - body.size :]

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from rules.errors import BusyError, FileError, HostError, MissingError
 from rules.names import printable
 from rules.web.facts import retry_after
-from transports.cloud.wire import Reply
+from transports.cloud.wire import CloudReply
 from transports.quoting import concealed
 
 _BUSY = {"SlowDown", "RequestLimitExceeded", "ServerBusy", "rateLimitExceeded", "userRateLimitExceeded"}
@@ -53,7 +53,7 @@ class Refusal(NamedTuple):
     retry_after: float | None
 
     @classmethod
-    def of(cls, reply: Reply) -> "Refusal":
+    def of(cls, reply: CloudReply) -> "Refusal":
         code, message = reply.headers.get("x-ms-error-code", ""), ""
         if (root := xml(reply.body, "Error")) is not None:
             code, message = root.findtext("Code", code), root.findtext("Message", "")

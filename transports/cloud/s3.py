@@ -13,10 +13,10 @@ from rules.entries import Entry
 from rules.errors import HostError
 from rules.properties.cloud import GIB, REGION, server_url
 from transports.cloud.aws_login import aws_login
-from transports.cloud.parts import Body, Limits, Part
+from transports.cloud.parts import Limits, Part, PartBody
 from transports.cloud.refusals import Refusal, xml
 from transports.cloud.store import ObjectStore, Page, bare, block_of, iso_time, misconfigured, stored_extent
-from transports.cloud.wire import Reply, Request
+from transports.cloud.wire import CloudReply, CloudRequest
 from transports.contract import Endpoint, Verified
 
 _FIRST_REGION = "us-east-1"  # it knows where every bucket is, and other stores take it for "no region"
@@ -56,12 +56,12 @@ class S3Transport(ObjectStore):
         self._base = bucket_url(server, self._bucket, path_style=path_style)
         return True
 
-    def _redirected(self, reply: Reply) -> bool:
+    def _redirected(self, reply: CloudReply) -> bool:
         error = xml(reply.body, "Error")
         region = reply.headers.get("x-amz-bucket-region") or (None if error is None else error.findtext("Region"))
         return bool(region and region != self._region and self._move_to(region))
 
-    def _sign(self, request: Request) -> Request:
+    def _sign(self, request: CloudRequest) -> CloudRequest:
         if self._s3.requester_pays:
             request.headers["x-amz-request-payer"] = "requester"
         if self._keys:
@@ -72,13 +72,13 @@ class S3Transport(ObjectStore):
                 request.headers["x-amz-security-token"] = keys.token
         return request
 
-    def _object(self, method: str, key: str) -> Request:
-        return Request(method, f"{self._base}/{quote(key)}")
+    def _object(self, method: str, key: str) -> CloudRequest:
+        return CloudRequest(method, f"{self._base}/{quote(key)}")
 
-    def _listing(self, prefix: str, after: str | None, most: int | None = None) -> Request:
+    def _listing(self, prefix: str, after: str | None, most: int | None = None) -> CloudRequest:
         query = {"list-type": "2", "delimiter": "/", "encoding-type": "url", "prefix": prefix}
         query |= ({"continuation-token": after} if after else {}) | ({"max-keys": str(most)} if most else {})
-        return Request("GET", f"{self._base}/", query)
+        return CloudRequest("GET", f"{self._base}/", query)
 
     def _page(self, body: bytes) -> Page:
         if (root := xml(body, "ListBucketResult")) is None:
@@ -95,10 +95,12 @@ class S3Transport(ObjectStore):
             raise ValueError
         return Page(entries, after)
 
-    def _new_bucket(self) -> Request:
+    def _new_bucket(self) -> CloudRequest:
         where = f"<LocationConstraint>{self._region}</LocationConstraint>"
         document = f"<CreateBucketConfiguration>{where}</CreateBucketConfiguration>"
-        return Request("PUT", f"{self._base}/", body=Body(b"" if self._region == _FIRST_REGION else document.encode()))
+        return CloudRequest(
+            "PUT", f"{self._base}/", body=PartBody(b"" if self._region == _FIRST_REGION else document.encode())
+        )
 
     def _put_whole(self, key: str, part: Part) -> Verified:
         reply = self._ask(self._write("PUT", key, {}, part, creates=True), f"write {key}")
@@ -111,7 +113,7 @@ class S3Transport(ObjectStore):
         abort = self._object("DELETE", key)
         abort.query = upload
 
-        def request(part: Part) -> Request:
+        def request(part: Part) -> CloudRequest:
             return self._write("PUT", key, {"partNumber": str(part.number), **upload}, part)
 
         listed, size, matched = [], 0, True
@@ -122,7 +124,7 @@ class S3Transport(ObjectStore):
                 size, matched = size + part.size, matched and _matches(part, reply)
             complete = self._write("POST", key, upload, None)
             complete.headers["content-type"] = "application/xml"
-            complete.body = Body(f"<CompleteMultipartUpload>{''.join(listed)}</CompleteMultipartUpload>".encode())
+            complete.body = PartBody(f"<CompleteMultipartUpload>{''.join(listed)}</CompleteMultipartUpload>".encode())
             written = _result(self._ask(complete, doing), "CompleteMultipartUploadResult", "ETag", doing)
         return self._verdict(key, size, bare(written), checksum_matched=matched)
 
@@ -147,7 +149,7 @@ class S3Transport(ObjectStore):
 
     def _write(
         self, method: str, key: str, query: dict[str, str], part: Part | None, *, creates: bool = False
-    ) -> Request:
+    ) -> CloudRequest:
         headers = {"content-md5": part and part.content_md5}
         if creates:
             headers |= {
@@ -158,7 +160,7 @@ class S3Transport(ObjectStore):
                 "x-amz-server-side-encryption-aws-kms-key-id": self._s3.kms_key,
             }
         given = {name: value for name, value in headers.items() if value}
-        return Request(method, self._object(method, key).url, query, given, part.body if part else Body())
+        return CloudRequest(method, self._object(method, key).url, query, given, part.body if part else PartBody())
 
 
 def aws_server(region: str, *, dualstack: bool = False, fast: bool = False) -> str:
@@ -174,11 +176,11 @@ def bucket_url(server: str, bucket: str, *, path_style: bool) -> str:
     return parts._replace(netloc=f"{bucket}.{parts.netloc}").geturl()
 
 
-def _matches(part: Part, reply: Reply) -> bool:
+def _matches(part: Part, reply: CloudReply) -> bool:
     return part.md5 is not None and part.md5.hex() == (bare(reply.headers.get("etag")) or "").lower()
 
 
-def _result(reply: Reply, document: str, field: str, doing: str) -> str:
+def _result(reply: CloudReply, document: str, field: str, doing: str) -> str:
     """S3 may answer 200 at once, and only then find that it has failed."""
     if (root := xml(reply.body, document)) is None:
         raise Refusal.of(reply).error(doing)

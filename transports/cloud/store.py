@@ -22,9 +22,9 @@ from rules.properties.cloud import StoreOptions
 from rules.web.facts import http_time, server_clock
 from transports.cloud.parts import Cutter, Limits, Part
 from transports.cloud.refusals import Refusal
-from transports.cloud.wire import Reply, Request, Wire
+from transports.cloud.wire import CloudReply, CloudRequest, SocketPool
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
-from transports.curl import Route
+from transports.curl import NetworkRoute
 
 _ABORT_GRACE = 0.5  # seconds that a failed upload waits for its parts to be discarded; that goes on afterwards
 _MOST_EMPTY_PAGES = 10_000  # in a row: a run of deleted objects makes a few
@@ -56,33 +56,33 @@ class ObjectStore(Transport):
             self._bucket = options.bucket(endpoint.hostname)
         self._options, self._part_size, self._pace = options, part_size, endpoint.pace
         said = options.model_fields_set & {"ssl_validation", "ca_file"}
-        self._route = Route(
+        self._route = NetworkRoute(
             options.ssl_validation if said else verify is not False,
             options.ca_file or (verify if isinstance(verify, str) else None),
             options.proxy,
             ectrans.connect_timeout,
             ectrans.stall_timeout,
         )
-        self._wire = Wire(self._route)
+        self._wire = SocketPool(self._route)
         self._paced = True  # whether the caller's pacing still covers the next request
 
     @abstractmethod
-    def _sign(self, request: Request) -> Request:
+    def _sign(self, request: CloudRequest) -> CloudRequest:
         """Add the login, just before the request is sent."""
 
     @abstractmethod
-    def _object(self, method: str, key: str) -> Request:
+    def _object(self, method: str, key: str) -> CloudRequest:
         """A GET, HEAD or DELETE of one object."""
 
     @abstractmethod
-    def _listing(self, prefix: str, after: str | None, most: int | None = None) -> Request: ...
+    def _listing(self, prefix: str, after: str | None, most: int | None = None) -> CloudRequest: ...
 
     @abstractmethod
     def _page(self, body: bytes) -> Page:
         """`ValueError` if it is not a page of a listing."""
 
     @abstractmethod
-    def _new_bucket(self) -> Request: ...
+    def _new_bucket(self) -> CloudRequest: ...
 
     @abstractmethod
     def _put_whole(self, key: str, part: Part) -> Verified: ...
@@ -90,7 +90,7 @@ class ObjectStore(Transport):
     @abstractmethod
     def _put_parts(self, key: str, parts: Iterator[Part]) -> Verified: ...
 
-    def _redirected(self, reply: Reply) -> bool:
+    def _redirected(self, reply: CloudReply) -> bool:
         """Whether a refusal of the first request showed where to ask instead."""
         return False
 
@@ -172,7 +172,7 @@ class ObjectStore(Transport):
         """List one name. Being denied that is fine: the store knows the login, which may be one that only writes."""
         doing = f"open {self._bucket}"
 
-        def look() -> Reply:
+        def look() -> CloudReply:
             request = self._listing(self._options.key_prefix or "", None, 1)
             return self._wire.finish(self._start(request), self._route.connect_timeout)
 
@@ -205,27 +205,31 @@ class ObjectStore(Transport):
         finally:
             self._wire.cancel()
 
-    def _start(self, request: Request) -> Reply:
+    def _start(self, request: CloudRequest) -> CloudReply:
         if not self._paced:
             self._pace()
         self._paced = False
         return self._wire.start(self._sign(request))
 
-    def _ask(self, request: Request, doing: str, *, missing: type[MissingError | HostError] = HostError) -> Reply:
+    def _ask(
+        self, request: CloudRequest, doing: str, *, missing: type[MissingError | HostError] = HostError
+    ) -> CloudReply:
         return self._accepted(self._start(request), doing, missing=missing)
 
-    def _accepted(self, reply: Reply, doing: str, *, missing: type[MissingError | HostError] = HostError) -> Reply:
+    def _accepted(
+        self, reply: CloudReply, doing: str, *, missing: type[MissingError | HostError] = HostError
+    ) -> CloudReply:
         if not 200 <= self._wire.finish(reply).status < 300:
             raise Refusal.of(reply).error(doing, missing=missing)
         return reply
 
-    def _read_page(self, reply: Reply, doing: str) -> Page:
+    def _read_page(self, reply: CloudReply, doing: str) -> Page:
         try:
             return self._page(reply.body)
         except (ValueError, LookupError, TypeError):
             raise HostError(printable(f"can't {doing}: {reply.server} did not answer with a whole listing")) from None
 
-    def _open(self, path: str, offset: int) -> tuple[Reply, int, int]:
+    def _open(self, path: str, offset: int) -> tuple[CloudReply, int, int]:
         """A reply that carries the stored bytes, where they start, and the size of the file.
 
         Some stores and gateways expand a stored gzip unless it is asked for, and others compress if it is.
@@ -245,10 +249,10 @@ class ObjectStore(Transport):
         raise FileError(f"can't read {printable(path)}: the server won't send the bytes as stored, with their size")
 
     def _send_parts(
-        self, key: str, parts: Iterable[Part], request: Callable[[Part], Request], at_once: int
-    ) -> Iterator[tuple[Part, Reply]]:
+        self, key: str, parts: Iterable[Part], request: Callable[[Part], CloudRequest], at_once: int
+    ) -> Iterator[tuple[Part, CloudReply]]:
         """Each part with the reply that accepted it, in order."""
-        flying: deque[tuple[Part, Reply]] = deque()
+        flying: deque[tuple[Part, CloudReply]] = deque()
         for part in chain(parts, [None]):
             while flying and (part is None or len(flying) >= at_once or flying[0][1].done):
                 sent, reply = flying.popleft()
@@ -257,13 +261,13 @@ class ObjectStore(Transport):
                 flying.append((part, self._start(request(part))))
 
     @contextmanager
-    def _or_abort(self, abort: Request) -> Iterator[None]:
+    def _or_abort(self, abort: CloudRequest) -> Iterator[None]:
         """Discard the parts of an upload that fails, over a socket of its own, since ours may be closed or stalled."""
 
         def send() -> None:
             with suppress(TradewindError):
                 self._pace()
-            with suppress(HostError), closing(Wire(self._route)) as wire:
+            with suppress(HostError), closing(SocketPool(self._route)) as wire:
                 wire.finish(wire.start(self._sign(abort)))
 
         try:
@@ -331,7 +335,7 @@ def _relative(entry: Entry, prefix: str) -> Entry | None:
     return entry._replace(name=name) if name else None
 
 
-def stored_extent(reply: Reply) -> tuple[int, int] | None:
+def stored_extent(reply: CloudReply) -> tuple[int, int] | None:
     """Where a reply's bytes start and the size of the object. None if they were recoded, or may have been."""
     headers = reply.headers
     encoding = headers.get("content-encoding", "identity")

@@ -9,7 +9,7 @@ from typing import Any
 
 from rules.errors import HostError
 from rules.names import printable
-from transports.curl import Route
+from transports.curl import NetworkRoute
 from transports.quoting import concealed, withhold
 
 Token = Callable[[], str]  # renews it when it nears its end
@@ -30,7 +30,7 @@ def logging_in(cloud: str) -> Iterator[None]:
         raise HostError(f"can't log in to {cloud}: {printable(cause)}") from None
 
 
-def google_token(block: Mapping[str, Any], route: Route) -> Token:
+def google_token(block: Mapping[str, Any], route: NetworkRoute) -> Token:
     """A block with no service account asks for the machine's own identity."""
     import google.auth
     from google.auth.transport.requests import Request
@@ -56,7 +56,7 @@ def google_token(block: Mapping[str, Any], route: Route) -> Token:
     return token
 
 
-def azure_token(block: Mapping[str, Any], route: Route) -> Token:
+def azure_token(block: Mapping[str, Any], route: NetworkRoute) -> Token:
     """A block with no service principal asks for the machine's own identity."""
     from azure import identity
 
@@ -77,5 +77,5 @@ def azure_token(block: Mapping[str, Any], route: Route) -> Token:
     return token
 
 
-def _proxies(route: Route) -> dict[str, str] | None:
+def _proxies(route: NetworkRoute) -> dict[str, str] | None:
     return {"https": route.proxy} if route.proxy else None

@@ -15,20 +15,20 @@ import pycurl
 
 from rules.errors import HostError
 from rules.units import format_duration
-from transports.cloud.parts import Body
-from transports.curl import Heading, Route
+from transports.cloud.parts import PartBody
+from transports.curl import Heading, NetworkRoute
 
 _LONGEST_REPLY = 32 << 20  # of those that are read whole; a page of a listing is a few megabytes at most
 _TICK = 0.05  # how soon a `close` is noticed
 
 
 @dataclass(repr=False)
-class Request:
+class CloudRequest:
     method: str
     url: str  # quoted, without the query
     query: dict[str, str] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)  # names in lower case
-    body: Body | None = None
+    body: PartBody | None = None
     sigv4: tuple[str, str, str] | None = None  # the region, key ID and secret that libcurl signs with
 
     @property
@@ -37,7 +37,7 @@ class Request:
         return f"{self.url}?{query}" if query else self.url
 
 
-class Reply(Heading):
+class CloudReply(Heading):
     """The answer to one request, as far as it has come."""
 
     def __init__(self, server: str, handle: pycurl.Curl) -> None:
@@ -49,18 +49,18 @@ class Reply(Heading):
         self.done = False
 
 
-class Wire:
+class SocketPool:
     """A pool of sockets. Only `close` may be called from another thread."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: NetworkRoute) -> None:
         self.route = route
         self._multi = pycurl.CurlMulti()
         self._idle: list[pycurl.Curl] = []
-        self._running: dict[pycurl.Curl, Reply] = {}
+        self._running: dict[pycurl.Curl, CloudReply] = {}
         self._lock = threading.Lock()  # held around every use of libcurl
         self._closed = False
 
-    def start(self, request: Request) -> Reply:
+    def start(self, request: CloudRequest) -> CloudReply:
         if not all(
             text.isascii() and text.isprintable() for text in (*request.headers.values(), *(request.sigv4 or ()))
         ):
@@ -68,7 +68,7 @@ class Wire:
         with self._lock:
             self._check_open()
             handle = self._idle.pop() if self._idle else self.route.handle()
-            reply = Reply(urlsplit(request.url).netloc, handle)
+            reply = CloudReply(urlsplit(request.url).netloc, handle)
             _prepare(handle, request, reply)
             self._multi.add_handle(handle)
             self._running[handle] = reply
@@ -81,11 +81,11 @@ class Wire:
             with self._lock:
                 self._perform()
 
-    def headers(self, reply: Reply) -> Reply:
+    def headers(self, reply: CloudReply) -> CloudReply:
         self._wait(reply)
         return reply
 
-    def stream(self, reply: Reply) -> Iterator[bytes]:
+    def stream(self, reply: CloudReply) -> Iterator[bytes]:
         while reply.blocks or not reply.done:
             self._wait(reply)
             if reply.blocks:
@@ -94,7 +94,7 @@ class Wire:
                 yield block
                 self._check_open()
 
-    def finish(self, reply: Reply, patience: float | None = None) -> Reply:
+    def finish(self, reply: CloudReply, patience: float | None = None) -> CloudReply:
         """Wait for the whole of a short reply. `patience` replaces the stall time-out."""
         body = bytearray()
         while reply.blocks or not reply.done:
@@ -120,7 +120,7 @@ class Wire:
             while self._idle:
                 self._idle.pop().close()
 
-    def _wait(self, reply: Reply, patience: float | None = None) -> None:
+    def _wait(self, reply: CloudReply, patience: float | None = None) -> None:
         """Until there is some of the reply's body to take, or it has ended."""
         moved, since = -1, 0.0
         while not (reply.done or reply.blocks):
@@ -163,7 +163,7 @@ class Wire:
             raise HostError("the connection was closed")
 
 
-def _prepare(handle: pycurl.Curl, request: Request, reply: Reply) -> None:
+def _prepare(handle: pycurl.Curl, request: CloudRequest, reply: CloudReply) -> None:
     handle.setopt(pycurl.URL, request.address)
     handle.setopt(pycurl.HTTPGET, True)  # forgets the last request's kind
     handle.setopt(pycurl.CUSTOMREQUEST, request.method)

@@ -18,7 +18,7 @@ _DENIED = re.compile(r"permission|denied|not allowed|not permitted|privileges|fo
 _MISSING = re.compile(r"no such|not found|not exist|n't exist|cannot find|can't find", re.IGNORECASE)
 
 
-class Reply(NamedTuple):
+class FtpReply(NamedTuple):
     code: int
     text: str  # all its lines, with their codes
 
@@ -84,28 +84,28 @@ class Control(ftplib.FTP):
             self._unanswered += count
             self.link.send(b"".join(self._encode(self._held.popleft()) + b"\r\n" for _ in range(count)))
 
-    def any_reply(self) -> Reply:
+    def any_reply(self) -> FtpReply:
         self._reply_size = 0
         text = self.getmultiline()
         if not re.match(r"[1-5][0-9][0-9]", text):
             raise HostError(f"{self.sockets.server} did not answer in FTP: {printable(concealed(text)[:80])}")
-        reply = Reply(int(text[:3]), text)
+        reply = FtpReply(int(text[:3]), text)
         if reply.code >= 200:
             self._unanswered -= 1
             self.send()
         return reply
 
-    def reply(self) -> Reply:
+    def reply(self) -> FtpReply:
         """The next reply. One that ends the login is a `HostError`."""
         reply = self.any_reply()
         if reply.code == 421 or reply.text.startswith("500 OOPS"):
             raise HostError(f"{self.sockets.server} closed the connection: {reply}")
         return reply
 
-    def ask(self, command: str) -> Reply:
+    def ask(self, command: str) -> FtpReply:
         return self.ask_all(command)[0]
 
-    def ask_all(self, *commands: str) -> list[Reply]:
+    def ask_all(self, *commands: str) -> list[FtpReply]:
         self.send(*commands)
         return [self.reply() for _ in commands]
 

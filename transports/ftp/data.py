@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from rules.errors import HostError
 from rules.properties.ftp import FtpOptions
-from transports.ftp.control import Control, Reply
+from transports.ftp.control import Control, FtpReply
 from transports.ftp.sockets import Link, LostError, StalledError
 
 BLOCK = 1 << 18
@@ -19,10 +19,10 @@ _LINK_FAULTS = (425, 426, 521, 522, 530)
 _DISK_FULL = re.compile(r"no space|quota|disk full", re.IGNORECASE)  # some servers say so under a 426
 
 
-class RefusedError(Exception):
+class TransferRefusedError(Exception):
     """The server refused a transfer, or failed it. The connection is still in step."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: FtpReply) -> None:
         super().__init__(str(reply))
         self.reply = reply
 
@@ -59,7 +59,7 @@ class Ports:
         """The command that gets the next transfer's port, if it can travel with others for nothing."""
         return [self._passive_command] if self.passive and self.control.pipelining else []
 
-    def keep_spare(self, reply: Reply) -> None:
+    def keep_spare(self, reply: FtpReply) -> None:
         if not reply.refused:
             port = self._port_in(reply)
             # Other servers watch a connection that is made early, and may speak out of turn when it is dropped.
@@ -108,7 +108,7 @@ class Ports:
             return self._ask_port()
         return self._port_in(reply)
 
-    def _port_in(self, reply: Reply) -> int:
+    def _port_in(self, reply: FtpReply) -> int:
         with suppress(ftplib.Error, ValueError):
             _, port = ftplib.parse229(reply.text, self._peer) if self._extended else ftplib.parse227(reply.text)
             if 0 < port < 1 << 16:
@@ -134,7 +134,7 @@ class Ports:
         return listener
 
 
-class Transfer:
+class DataTransfer:
     """One command that moves data, with the commands that go before and after it.
 
     Most servers act on a command that comes during a transfer, so `after` is sent only when it has ended.
@@ -148,20 +148,20 @@ class Transfer:
         self._following = [*after, *ports.spare_request()]
         self._sent_ahead = self._control.one_at_a_time
         self._broken: LostError | None = None
-        self.before: list[Reply] = []
-        self.after: list[Reply] = []
+        self.before: list[FtpReply] = []
+        self.after: list[FtpReply] = []
         self.in_step = False  # every reply has been read
         self._control.send(*before, command, *(self._following if self._sent_ahead else ()))
         if ports.passive:
             self._start_tls()
 
     def start(self) -> None:
-        """Wait until data can flow, or raise `RefusedError`."""
+        """Wait until data can flow, or raise `TransferRefusedError`."""
         self.before = [self._control.reply() for _ in range(self._count_before)]
         reply = self._control.reply()
         if reply.code >= 200:
             self._conclude(reply)
-            raise RefusedError(reply)
+            raise TransferRefusedError(reply)
         if not self._ports.passive:
             self._link = self._ports.accept(self._link)
             self._start_tls()
@@ -187,8 +187,8 @@ class Transfer:
         except LostError as error:
             self._broken = error
 
-    def finish(self) -> Reply:
-        """The server's word that the transfer is complete, or `RefusedError`."""
+    def finish(self) -> FtpReply:
+        """The server's word that the transfer is complete, or `TransferRefusedError`."""
         if self._broken:
             self._link.close()
         else:
@@ -196,7 +196,7 @@ class Transfer:
         reply = self._last_reply()
         self._conclude(reply)
         if reply.code >= 300:
-            raise RefusedError(reply)
+            raise TransferRefusedError(reply)
         if self._broken:
             raise self._broken
         return reply
@@ -215,12 +215,12 @@ class Transfer:
             except LostError as error:
                 self._broken = error
 
-    def _last_reply(self) -> Reply:
+    def _last_reply(self) -> FtpReply:
         while (reply := self._control.reply()).code < 200:
             pass
         return reply
 
-    def _conclude(self, reply: Reply) -> None:
+    def _conclude(self, reply: FtpReply) -> None:
         self._link.close()
         self._follow_up()
         if reply.code == 425:

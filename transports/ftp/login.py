@@ -9,7 +9,7 @@ from rules.errors import BusyError, HostError
 from rules.names import printable
 from rules.properties.ftp import FtpOptions, FtpsOptions
 from transports.contract import Endpoint
-from transports.ftp.control import Control, Reply
+from transports.ftp.control import Control, FtpReply
 from transports.ftp.sockets import Link, LostError, Sockets, StalledError, describe
 
 _PORT, _IMPLICIT_PORT = 21, 990
@@ -139,7 +139,7 @@ class Dialler:
         if where.code == 257 and (quoted := re.search(r'"((?:[^"\r\n]|"")+)"', where.text)):
             control.home = quoted[1].replace('""', '"')
 
-    def _say(self, control: Control, command: str, what: str) -> Reply:
+    def _say(self, control: Control, command: str, what: str) -> FtpReply:
         try:
             if not re.search("[\0\r\n]", command):
                 return _exchange(control, command)
@@ -147,14 +147,14 @@ class Dialler:
             pass
         raise HostError(f"{what} holds a character that can't be sent in FTP and {self._options.charset}")
 
-    def _require(self, reply: Reply, what: str) -> None:
+    def _require(self, reply: FtpReply, what: str) -> None:
         if reply.code == 421 or (reply.refused and _CROWDED.search(reply.text)):
             raise BusyError(f"{self.sockets.server} is busy: {reply}")
         if reply.code // 100 != 2:
             raise HostError(f"{self.sockets.server} refused {what}: {reply}")
 
 
-def _exchange(control: Control, command: str) -> Reply:
+def _exchange(control: Control, command: str) -> FtpReply:
     control.send(command)
     return control.any_reply()
 

@@ -14,8 +14,8 @@ from rules.errors import FileError, HostError
 from rules.versions import ZONE_STEP
 from transports.contract import LARGEST_LISTING
 from transports.failures import cant
-from transports.ftp.control import Reply
-from transports.ftp.data import Ports, RefusedError, Transfer
+from transports.ftp.control import FtpReply
+from transports.ftp.data import DataTransfer, Ports, TransferRefusedError
 from transports.ftp.listing import ListParser, parse_facts, parse_mlsd, parse_size, parse_timestamp
 
 _IN_MEMORY, _LONGEST_LINE = 1 << 20, 1 << 13
@@ -27,7 +27,7 @@ class _ShutError(FileError):
     """A directory is there, and may not be entered."""
 
 
-class Look(NamedTuple):
+class FileStatus(NamedTuple):
     """The answers to SIZE and MDTM."""
 
     size: int | None
@@ -38,7 +38,7 @@ class Look(NamedTuple):
         return [f"SIZE {argument}", f"MDTM {argument}"]
 
     @classmethod
-    def of(cls, replies: Sequence[Reply]) -> "Look":
+    def of(cls, replies: Sequence[FtpReply]) -> "FileStatus":
         return cls(parse_size(replies[0].value), parse_timestamp(replies[1].value))
 
     @property
@@ -46,7 +46,7 @@ class Look(NamedTuple):
         """Tells versions apart to the second, whatever the zone and the precision of a listing."""
         return None if None in self else f"{self.size}@{self.time}"
 
-    def differs_from(self, other: "Look") -> bool:
+    def differs_from(self, other: "FileStatus") -> bool:
         return any(None not in pair and pair[0] != pair[1] for pair in zip(self, other, strict=True))
 
 
@@ -58,8 +58,8 @@ class Remote:
         self._samples: dict[float, tuple[float, Entry]] = {}
         self._describes = True
 
-    def look(self, path: str) -> Look:
-        return Look.of(self._control.ask_all(*Look.commands(self._control.argument(path))))
+    def look(self, path: str) -> FileStatus:
+        return FileStatus.of(self._control.ask_all(*FileStatus.commands(self._control.argument(path))))
 
     def size(self, path: str) -> int | None:
         return parse_size(self._control.ask(f"SIZE {self._control.argument(path)}").value)
@@ -70,7 +70,7 @@ class Remote:
         self._go_home()
         return True
 
-    def is_gone(self, path: str, refusal: Reply) -> bool:
+    def is_gone(self, path: str, refusal: FtpReply) -> bool:
         """Whether a command was refused because there is no such name."""
         if not refusal.may_be_missing:
             return False
@@ -91,7 +91,7 @@ class Remote:
         if _CUT_SHORT.search(ending.text):
             raise cant("finish listing", directory, ending)
 
-    def as_listed(self, path: str, look: Look) -> Entry:
+    def as_listed(self, path: str, look: FileStatus) -> Entry:
         """Describe a file with the time that a listing shows, which can differ from MDTM's by any zone.
 
         Zones change only on the quarter hour, so one file's listed time gives those of all in its quarter.
@@ -111,16 +111,16 @@ class Remote:
         shown = listed.time // 1 + (look.time // step - sampled // step) * step
         return entry._replace(time=shown, precision=listed.precision, zoned=listed.zoned)
 
-    def _describe(self, path: str, look: Look) -> Entry | None:
+    def _describe(self, path: str, look: FileStatus) -> Entry | None:
         """A file's line of a listing, if it has a time and is of the version that was looked at."""
         if not self._describes:
             return None
         argument = self._control.argument(path)
         reply, *again = self._control.ask_all(
-            f"{'MLST' if self._mlsd else 'STAT'} {argument}", *Look.commands(argument)
+            f"{'MLST' if self._mlsd else 'STAT'} {argument}", *FileStatus.commands(argument)
         )
         self._describes = not reply.unsupported
-        if reply.refused or Look.of(again) != look:
+        if reply.refused or FileStatus.of(again) != look:
             return None
         parse = parse_facts if self._mlsd else self._parser().parse_line
         for line in reply.text.split("\n")[1:-1]:
@@ -130,7 +130,7 @@ class Remote:
                 return entry
         return None
 
-    def _take_listing(self, directory: str, spool: IO[bytes]) -> tuple[str, Reply]:
+    def _take_listing(self, directory: str, spool: IO[bytes]) -> tuple[str, FtpReply]:
         """From within the directory: LIST takes an argument for a pattern, and one that matches nothing for empty."""
         moves = directory not in ("", ".")
         if moves and (reply := self._control.ask(f"CWD {self._control.argument(directory)}")).refused:
@@ -139,7 +139,7 @@ class Remote:
             raise cant("list", directory, reply, missing=reply.may_be_missing)
         try:
             result = self._list_here(spool)
-        except RefusedError as refusal:
+        except TransferRefusedError as refusal:
             if moves:
                 self._go_home()
             raise cant("list", directory, refusal) from None
@@ -160,12 +160,12 @@ class Remote:
             return isinstance(error, _ShutError)
         return listed and not self.is_directory(directory)  # it may have been made just now
 
-    def _list_here(self, spool: IO[bytes]) -> tuple[str, Reply]:
+    def _list_here(self, spool: IO[bytes]) -> tuple[str, FtpReply]:
         # `-a` shows dot-files, but some servers refuse it, and some look for a file of that name.
         commands = ["MLSD"] * self._mlsd + ["LIST -a", "LIST"]
         while True:
             command = commands.pop(0)
-            transfer = Transfer(self._ports, command)
+            transfer = DataTransfer(self._ports, command)
             try:
                 transfer.start()
                 for block in transfer.blocks():
@@ -173,7 +173,7 @@ class Remote:
                     if spool.tell() > LARGEST_LISTING:
                         raise HostError(f"{self._control.sockets.server} sent a listing that does not end")
                 ending = transfer.finish()
-            except RefusedError as refusal:
+            except TransferRefusedError as refusal:
                 if spool.tell():
                     raise
                 if not commands:
@@ -192,13 +192,13 @@ class Remote:
             if entry.link is not None or (doubted and entry.kind is Kind.FILE):
                 path = posixpath.join(directory, entry.name)
                 try:
-                    commands += Look.commands(self._control.argument(path))
+                    commands += FileStatus.commands(self._control.argument(path))
                 except FileError:
                     continue
                 paths[index] = path
         replies = iter(self._control.ask_all(*commands))
         for index, path in paths.items():
-            entry, look = batch[index], Look.of([next(replies), next(replies)])
+            entry, look = batch[index], FileStatus.of([next(replies), next(replies)])
             if entry.link is None:
                 batch[index] = entry._replace(etag=look.etag)
             elif look.size is not None:

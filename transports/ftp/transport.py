@@ -19,11 +19,11 @@ from rules.names import printable
 from rules.properties.ftp import FtpOptions
 from transports.contract import Begin, Endpoint, Transport, Upload, Verified
 from transports.failures import TEMPORARY_GONE, cant, changed, check_source
-from transports.ftp.control import Reply
-from transports.ftp.data import BLOCK, Ports, RefusedError, Transfer
+from transports.ftp.control import FtpReply
+from transports.ftp.data import BLOCK, DataTransfer, Ports, TransferRefusedError
 from transports.ftp.listing import parse_size
 from transports.ftp.login import Dialler
-from transports.ftp.remote import Look, Remote
+from transports.ftp.remote import FileStatus, Remote
 
 _NO_SUCH_DIRECTORY = (450, 451, 550, 553)  # each is some server's answer to STOR or MKD there
 
@@ -35,7 +35,7 @@ class FtpTransport(Transport):
         self._endpoint = endpoint
         self._options: FtpOptions = getattr(endpoint.properties, endpoint.scheme)
         self._dialler = Dialler(endpoint, self._options)
-        self._opened_early: tuple[Upload, Transfer] | None = None
+        self._opened_early: tuple[Upload, DataTransfer] | None = None
         self._measured: tuple[Upload, int] | None = None  # the last upload whose size the server confirmed
         self._rename_was_refused = False
         self._log_in(endpoint.properties.ectrans.connect_timeout)
@@ -66,7 +66,7 @@ class FtpTransport(Transport):
                 received += len(block)
                 if before.size is not None and received > before.size:
                     transfer.abandon()  # don't chase a file that grows
-                    after = Look.of(transfer.after)
+                    after = FileStatus.of(transfer.after)
                     break
                 write(block)
             else:
@@ -83,13 +83,13 @@ class FtpTransport(Transport):
             transfer = early[1] if early else self._request_upload(upload)
             try:
                 transfer.start()
-            except RefusedError as refusal:
+            except TransferRefusedError as refusal:
                 missing = refusal.reply.code in _NO_SUCH_DIRECTORY and not upload.offset
                 raise cant("write", upload.path, refusal, missing=missing) from None
             sent = self._send(upload, transfer)
             try:
                 transfer.finish()
-            except RefusedError as refusal:
+            except TransferRefusedError as refusal:
                 raise cant("write", upload.path, refusal) from None
             except HostError as error:
                 # Only under a name of its own does the size prove anything.
@@ -174,18 +174,18 @@ class FtpTransport(Transport):
         except HostError:
             raise error from None
 
-    def _start_download(self, path: str, offset: int) -> tuple[Transfer, Look, int]:
+    def _start_download(self, path: str, offset: int) -> tuple[DataTransfer, FileStatus, int]:
         argument = self._control.argument(path)
-        look = Look.commands(argument)
+        look = FileStatus.commands(argument)
         if offset:
             size = self._remote.size(path)
             if size is None or size < offset or self._control.ask("REST 0").refused:
                 offset = 0
         # REST counts only right before RETR.
-        transfer = Transfer(self._ports, f"RETR {argument}", [*look, f"REST {offset}"] if offset else look, look)
+        transfer = DataTransfer(self._ports, f"RETR {argument}", [*look, f"REST {offset}"] if offset else look, look)
         try:
             transfer.start()
-        except RefusedError as refusal:
+        except TransferRefusedError as refusal:
             if offset:
                 self._control.ask("REST 0")  # or the server may apply the offset to the next file
                 return self._start_download(path, 0)
@@ -193,24 +193,24 @@ class FtpTransport(Transport):
             if unseen and self._remote.is_directory(path):
                 raise cant("read", path, "it is a directory") from None
             raise cant("read", path, refusal, missing=unseen and refusal.reply.may_be_missing) from None
-        return transfer, Look.of(transfer.before), offset if transfer.before[-1].code == 350 else 0
+        return transfer, FileStatus.of(transfer.before), offset if transfer.before[-1].code == 350 else 0
 
-    def _finish_download(self, path: str, transfer: Transfer, before: Look, received: int) -> Look:
+    def _finish_download(self, path: str, transfer: DataTransfer, before: FileStatus, received: int) -> FileStatus:
         """Returns a second look at the file. That it has changed explains any failure."""
         try:
             transfer.finish()
-        except (RefusedError, HostError) as error:
-            if transfer.in_step and before.differs_from(Look.of(transfer.after)):
-                return Look.of(transfer.after)
-            if isinstance(error, RefusedError):
+        except (TransferRefusedError, HostError) as error:
+            if transfer.in_step and before.differs_from(FileStatus.of(transfer.after)):
+                return FileStatus.of(transfer.after)
+            if isinstance(error, TransferRefusedError):
                 raise cant("read", path, error) from None
             if received != before.size:
                 raise
             with self._reconnected(error):
                 return self._remote.look(path)
-        return Look.of(transfer.after)
+        return FileStatus.of(transfer.after)
 
-    def _request_upload(self, upload: Upload) -> Transfer:
+    def _request_upload(self, upload: Upload) -> DataTransfer:
         path = upload.temporary or upload.path
         argument = self._control.argument(path)
         self._control.argument(upload.path)  # an impossible name fails before the bytes are sent
@@ -218,14 +218,14 @@ class FtpTransport(Transport):
         if upload.offset and self._remote.size(path) != upload.offset:
             raise cant("resume", upload.path, f"the server no longer holds exactly {upload.offset} bytes of it")
         command = "APPE" if upload.offset else "STOR"
-        return Transfer(self._ports, f"{command} {argument}", after=self._after_upload(upload))
+        return DataTransfer(self._ports, f"{command} {argument}", after=self._after_upload(upload))
 
     def _after_upload(self, upload: Upload) -> tuple[str, ...]:
         argument, options = self._control.argument(upload.temporary or upload.path), self._options
         size = () if options.ignore_check else (f"SIZE {argument}",)
         return (*size, f"SITE CHMOD {options.chmod} {argument}") if options.chmod else size
 
-    def _send(self, upload: Upload, transfer: Transfer) -> int | None:
+    def _send(self, upload: Upload, transfer: DataTransfer) -> int | None:
         """The size of the whole file, or None if the server stopped taking it."""
         sent = upload.offset
         while block := upload.read(BLOCK):
@@ -234,14 +234,14 @@ class FtpTransport(Transport):
             sent += len(block)
         if upload.size not in (None, sent):
             if upload.temporary:  # some servers never answer a transfer that is broken off early
-                with suppress(RefusedError):
+                with suppress(TransferRefusedError):
                     transfer.finish()
             else:
                 transfer.abandon()
         check_source(upload, sent)
         return sent
 
-    def _verify(self, upload: Upload, sent: int | None, *replies: Reply) -> Verified:
+    def _verify(self, upload: Upload, sent: int | None, *replies: FtpReply) -> Verified:
         if self._options.chmod and replies[-1].refused:
             log.warning("Can't set the mode of %s: %s", printable(upload.path), replies[-1])
         # A drop box refuses SIZE, and a recipient may have taken the file already.
@@ -254,7 +254,7 @@ class FtpTransport(Transport):
         self._measured = upload, size
         return Verified.SIZE
 
-    def _rename(self, old: str, new: str, upcoming: Upload | None = None) -> Reply | None:
+    def _rename(self, old: str, new: str, upcoming: Upload | None = None) -> FtpReply | None:
         """The refusal, if there was one."""
         source, target = f"RNFR {self._control.argument(old)}", f"RNTO {self._control.argument(new)}"
         if self._rename_was_refused or not self._control.pipelining:
@@ -274,7 +274,7 @@ class FtpTransport(Transport):
         self._rename_was_refused = True
         return reply
 
-    def _replace(self, temporary: str, path: str, refusal: Reply) -> None:
+    def _replace(self, temporary: str, path: str, refusal: FtpReply) -> None:
         """Finish a refused rename, if the obstacle is a file that the server won't overwrite.
 
         That file is moved aside rather than deleted, so that it can be put back if it wasn't the obstacle.
@@ -301,6 +301,6 @@ class FtpTransport(Transport):
     def _drop_opened_early(self) -> None:
         if self._opened_early:
             (_, transfer), self._opened_early = self._opened_early, None
-            with suppress(RefusedError):
+            with suppress(TransferRefusedError):
                 transfer.start()
                 transfer.finish()

@@ -13,15 +13,15 @@ from transports.contract import Begin, Endpoint, Transport, Upload, Verified
 from transports.curl import BLOCK
 from transports.failures import cant, changed
 from transports.http.body import Body
-from transports.http.connection import Request, Write
-from transports.http.download import AS_STORED, Download, describe
-from transports.http.replies import GONE, Reply, refusal
+from transports.http.connection import HttpRequest, Write
+from transports.http.download import AS_STORED, HttpDownload, describe
+from transports.http.replies import GONE, HttpReply, refusal
 from transports.http.session import LoginError, Session
 
-HEAD = Request("HEAD", AS_STORED)
+HEAD = HttpRequest("HEAD", AS_STORED)
 NO_HEAD = (400, 403, 405, 501)  # signed URLs, which are good for one method, give 403
 
-_FIRST_BYTE = Request("GET", AS_STORED | {"range": "bytes=0-0"})
+_FIRST_BYTE = HttpRequest("GET", AS_STORED | {"range": "bytes=0-0"})
 # A look after a download is worth its request if the file is this fresh, this large, or took this many seconds.
 _FRESH, _LARGE, _SLOW = 5 * MINUTE, 8 << 20, 2.0
 _UPLOAD_HINTS = {
@@ -55,10 +55,10 @@ class WebTransport(Transport):
         offset: int = 0,
         begin: Begin | None = None,
     ) -> Entry:
-        download = Download(path, self._options, write, begin, offset)
+        download = HttpDownload(path, self._options, write, begin, offset)
         reply = self._read(path, download.request)
         if download.offset and not download.started and reply.status in (206, 416):
-            download = Download(path, self._options, write, begin, 0)
+            download = HttpDownload(path, self._options, write, begin, 0)
             reply = self._read(path, download.request, further=True)
         if not download.started:
             raise refusal("read", path, reply)
@@ -86,7 +86,7 @@ class WebTransport(Transport):
         if (body.size is None or body.size > BLOCK) and directory != self._welcome_in:
             headers["expect"] = "100-continue"
         self._welcome_in = None
-        reply = self._session.request(path, Request("PUT", headers, body))
+        reply = self._session.request(path, HttpRequest("PUT", headers, body))
         if not reply.ok:
             raise refusal("write", upload.path, reply, self.no_directory, _UPLOAD_HINTS.get(reply.status, ""))
         if not body.given_whole:
@@ -101,11 +101,11 @@ class WebTransport(Transport):
     def close(self) -> None:
         self._session.close()
 
-    def _read(self, path: str, request: Request, *, further: bool = False) -> Reply:
+    def _read(self, path: str, request: HttpRequest, *, further: bool = False) -> HttpReply:
         """A GET or HEAD of a file that a listing named."""
         return self._session.request(path, request, further=further)
 
-    def _look(self, path: str, *, further: bool = False) -> tuple[Reply, Entry | None]:
+    def _look(self, path: str, *, further: bool = False) -> tuple[HttpReply, Entry | None]:
         """A file's facts without its bytes, or None if the reply is a refusal."""
         reply = self._read(path, HEAD if self._head_works else _FIRST_BYTE, further=further)
         if self._head_works and reply.status in NO_HEAD:
@@ -135,7 +135,7 @@ class WebTransport(Transport):
 
     def _delete(self, path: str, *, further: bool = False) -> None:
         # Apache and nginx refuse to delete a directory to a depth of 0.
-        reply = self._session.request(path, Request("DELETE", {"depth": "0"}), further=further)
+        reply = self._session.request(path, HttpRequest("DELETE", {"depth": "0"}), further=further)
         if reply.status not in (200, 202, 204, *GONE):
             raise refusal("remove", path, reply)
 
@@ -143,7 +143,7 @@ class WebTransport(Transport):
         """The upload is acknowledged, so only a wrong size undoes it: the recipient may have taken the file."""
         try:
             # To HEAD, Apache gives no length for an empty file.
-            reply = self._session.request(path, HEAD if sent else Request("GET", AS_STORED), further=True)
+            reply = self._session.request(path, HEAD if sent else HttpRequest("GET", AS_STORED), further=True)
         except LoginError:  # the login was good for writing
             self._check_size = False
             return Verified.NOTHING

@@ -11,9 +11,9 @@ import pycurl
 
 from rules.errors import HostError
 from rules.units import format_duration
-from transports.curl import BLOCK, Heading, Route
+from transports.curl import BLOCK, Heading, NetworkRoute
 from transports.http.body import Body
-from transports.http.replies import Reply
+from transports.http.replies import HttpReply
 
 Write = Callable[[bytes], object]
 
@@ -22,26 +22,26 @@ _LONGEST_HOLD = 0.1  # seconds for which received bytes are gathered, so that th
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     method: str
     headers: Mapping[str, str] = field(default_factory=dict)  # an empty value leaves one of libcurl's out
     body: Body | None = None
     # Given a 2xx reply before its body. It returns where the body goes, or None if that isn't wanted.
-    receive: Callable[[Reply], Write | None] = lambda reply: None
+    receive: Callable[[HttpReply], Write | None] = lambda reply: None
     decode: bool = False  # undo the reply's Content-Encoding
 
 
-class Connection:
+class HttpConnection:
     """To one origin. It connects at its first request, and again if the server has hung up since the last."""
 
-    def __init__(self, origin: str, route: Route, closed: threading.Event) -> None:
+    def __init__(self, origin: str, route: NetworkRoute, closed: threading.Event) -> None:
         parts = urlsplit(origin)
         self.server = parts.netloc if parts.port else f"{parts.netloc}:{443 if parts.scheme == 'https' else 80}"
         self._route, self._closed = route, closed
         self._curl = route.handle()
         self._set({pycurl.NOPROGRESS: False, pycurl.COOKIEFILE: ""})
 
-    def exchange(self, url: str, request: Request, headers: Mapping[str, str]) -> Reply:
+    def exchange(self, url: str, request: HttpRequest, headers: Mapping[str, str]) -> HttpReply:
         exchange = _Exchange(url, request, self._route.stall_timeout, self._closed)
         body = request.body
         self._set(
@@ -91,7 +91,7 @@ class Connection:
 class _Exchange(Heading):
     """libcurl's callbacks for one request. They can't raise, so they keep the error and stop the transfer."""
 
-    def __init__(self, url: str, request: Request, patience: float, closed: threading.Event) -> None:
+    def __init__(self, url: str, request: HttpRequest, patience: float, closed: threading.Event) -> None:
         super().__init__()
         self._url, self._request, self._patience, self._closed = url, request, patience, closed
         self.pieces: list[bytes] = []
@@ -103,8 +103,8 @@ class _Exchange(Heading):
         self._moved_at: float | None = None  # None while connecting, which has its own time-out
         self._passed_at = time.monotonic()
 
-    def reply(self) -> Reply:
-        return Reply(self._url, self.status, self.headers)
+    def reply(self) -> HttpReply:
+        return HttpReply(self._url, self.status, self.headers)
 
     def on_connected(self, *_: object) -> int:
         self._moved_at = time.monotonic()

@@ -15,8 +15,8 @@ from rules.web.facts import bare_etag, http_facts, server_clock
 from rules.web.urls import encode_path
 from transports.contract import Begin
 from transports.failures import cant
-from transports.http.connection import Request, Write
-from transports.http.replies import Reply
+from transports.http.connection import HttpRequest, Write
+from transports.http.replies import HttpReply
 
 AS_STORED = {"accept-encoding": "identity"}
 
@@ -26,7 +26,7 @@ _PAGE_START = re.compile(rb"<(?:!doctype html|html|head|body|title|script|meta|h
 _DIGEST = re.compile(r"\b(sha-256|sha-512|md5)=:?([A-Za-z0-9+/]{22,86}={1,2})", re.IGNORECASE)
 
 
-def describe(path: str, reply: Reply, options: WebOptions) -> Entry:
+def describe(path: str, reply: HttpReply, options: WebOptions) -> Entry:
     """The version that a reply to GET or HEAD is about."""
     etag = None if options.ignore_etag else bare_etag(reply.headers.get("etag"))
     size = reply.whole_size
@@ -37,7 +37,7 @@ def describe(path: str, reply: Reply, options: WebOptions) -> Entry:
     return version._replace(etag=etag).aged(server_clock(reply.headers))
 
 
-class Download:
+class HttpDownload:
     """One GET. It has not `started` if the server refused, or sent another part than the one asked for."""
 
     def __init__(self, path: str, options: WebOptions, write: Write, begin: Begin | None, offset: int) -> None:
@@ -45,14 +45,14 @@ class Download:
         decode = options.content_encoding == "decode"
         self.offset = 0 if decode else offset  # a range would count compressed bytes
         headers = AS_STORED | ({"range": f"bytes={self.offset}-"} if self.offset else {})
-        self.request = Request("GET", headers, receive=self._receive, decode=decode)
+        self.request = HttpRequest("GET", headers, receive=self._receive, decode=decode)
         self.started = False
         self.received = 0
         self.seconds = 0.0  # from its first block to its last
         self._began_at = 0.0
         self._checksum: _Checksum | None = None
 
-    def finish(self, reply: Reply, expected_size: int | None) -> Entry:
+    def finish(self, reply: HttpReply, expected_size: int | None) -> Entry:
         version = describe(self._path, reply, self._options)
         size = self.offset + self.received
         if version.size not in (None, size):
@@ -66,7 +66,7 @@ class Download:
         # What was decoded on the way doesn't have the size that a listing gives.
         return version if reply.encoding and self.request.decode else version._replace(size=size)
 
-    def _receive(self, reply: Reply) -> Callable[[bytes], None] | None:
+    def _receive(self, reply: HttpReply) -> Callable[[bytes], None] | None:
         if reply.status in (200, 203):
             self.offset = 0
         elif reply.status != 206 or not reply.is_tail(self.offset):
@@ -79,7 +79,7 @@ class Download:
         self.started = True
         return lambda data: self._take(reply, data)
 
-    def _take(self, reply: Reply, data: bytes) -> None:
+    def _take(self, reply: HttpReply, data: bytes) -> None:
         if not self.received:
             if not self.offset and self._is_error_page(reply, data):
                 raise self._error("the server sent a web page in its place (allowHtml = yes takes it)")
@@ -91,7 +91,7 @@ class Download:
             self._checksum.update(data)
         self._write(data)
 
-    def _check_encoding(self, reply: Reply) -> None:
+    def _check_encoding(self, reply: HttpReply) -> None:
         name, encoding = self._path.lower(), reply.encoding
         if encoding and not self._options.content_encoding and not name.endswith(_ENDINGS.get(encoding, ())):
             hint = "set contentEncoding to decode, or to keep if it is stored so"
@@ -100,7 +100,7 @@ class Download:
         if not encoding and name.endswith(_ENDINGS.get(stored, ())):
             raise self._error("the server expanded it on the way (set headers to `Accept-Encoding: gzip`)")
 
-    def _is_error_page(self, reply: Reply, start: bytes) -> bool:
+    def _is_error_page(self, reply: HttpReply, start: bytes) -> bool:
         """The label is not enough: some servers call everything HTML."""
         if self._options.allow_html or _PAGE_NAME.search(self._path):
             return False
@@ -110,7 +110,7 @@ class Download:
         return cant("read", self._path, cause)
 
 
-def _is_stored(reply: Reply) -> bool:
+def _is_stored(reply: HttpReply) -> bool:
     return "last-modified" in reply.headers or "etag" in reply.headers
 
 
@@ -125,7 +125,7 @@ class _Checksum:
         return len(self._published) != self._hash.digest_size or self._hash.digest() == self._published
 
 
-def _published_checksum(reply: Reply) -> _Checksum | None:
+def _published_checksum(reply: HttpReply) -> _Checksum | None:
     said = [reply.headers.get(name, "") for name in ("repr-digest", "content-digest", "digest")]
     found = _DIGEST.search(" ".join([*said, f"md5={reply.headers.get('content-md5', '')}"]))
     if not found or len(found[2]) % 4:

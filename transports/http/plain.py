@@ -13,8 +13,8 @@ from rules.web.queries import QUERY_MARK
 from transports.contract import Endpoint, Upload
 from transports.failures import cant
 from transports.http.base import HEAD, WebTransport, directory_path
-from transports.http.connection import Request
-from transports.http.replies import Reply, listing, listing_refusal
+from transports.http.connection import HttpRequest
+from transports.http.replies import HttpReply, listing, listing_refusal
 
 _PAGE_END = re.compile(rb"(?:</(?:html|body|table|pre|ul)>|\]\s*\Z)", re.IGNORECASE)
 
@@ -53,13 +53,13 @@ class HttpTransport(WebTransport):
             raise cant("remove", path, "a server that ignores the query would delete what serves the other files")
         super().remove(path)
 
-    def _read(self, path: str, request: Request, *, further: bool = False) -> Reply:
+    def _read(self, path: str, request: HttpRequest, *, further: bool = False) -> HttpReply:
         path, _, query = path.partition(QUERY_MARK)
         return self._session.request(path, request, further=further, query=query)
 
     def _read_index(self, directory: str) -> Iterator[Entry]:
         page = bytearray()
-        request = Request("GET", receive=lambda _: self._bounded(page.extend), decode=True)
+        request = HttpRequest("GET", receive=lambda _: self._bounded(page.extend), decode=True)
         reply = self._session.request(directory_path(directory), request)
         if reply.status not in (200, 203):
             raise listing_refusal(reply)

@@ -15,7 +15,7 @@ _UNWELL = (408, 421, 502, 504, 505, 511)
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     url: str  # may hold a secret, so it is never shown
     status: int
     headers: dict[str, str]  # by names in lower case
@@ -54,7 +54,7 @@ class Reply:
         return found is not None and (int(found[1]), int(found[2]) + 1) == (offset, self.whole_size)
 
 
-def host_fault(method: str, reply: Reply, server: str) -> HostError | None:
+def host_fault(method: str, reply: HttpReply, server: str) -> HostError | None:
     """The refusals that no other file would escape, other than of the login."""
     answered = f"{server} answered {reply}"
     if reply.status in (429, 503, 509) or (reply.status == 403 and "retry-after" in reply.headers):
@@ -67,11 +67,11 @@ def host_fault(method: str, reply: Reply, server: str) -> HostError | None:
     return HostError(answered) if reply.status in _UNWELL else None
 
 
-def refusal(action: str, path: str, reply: Reply, missing: tuple[int, ...] = GONE, hint: str = "") -> FileError:
+def refusal(action: str, path: str, reply: HttpReply, missing: tuple[int, ...] = GONE, hint: str = "") -> FileError:
     return cant(action, path, _answered(reply, hint), missing=reply.status in missing)
 
 
-def listing_refusal(reply: Reply, hint: str = "") -> HostError | FileError:
+def listing_refusal(reply: HttpReply, hint: str = "") -> HostError | FileError:
     """A server that fails to make a listing is unwell, whereas one file's 500 may be about that file."""
     kind = HostError if reply.status >= 500 else MissingError if reply.status in GONE else FileError
     return kind(_answered(reply, hint))
@@ -86,5 +86,5 @@ def listing(directory: str) -> Iterator[None]:
         raise cant("list", directory, error, missing=isinstance(error, MissingError)) from None
 
 
-def _answered(reply: Reply, hint: str) -> str:
+def _answered(reply: HttpReply, hint: str) -> str:
     return f"the server answered {reply}" + (f" ({hint})" if hint else "")

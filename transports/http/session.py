@@ -13,9 +13,9 @@ from rules.properties.http import WebOptions
 from rules.web.queries import encode_query
 from rules.web.urls import encode_path, origin
 from transports.contract import Endpoint
-from transports.curl import Route
-from transports.http.connection import Connection, Request
-from transports.http.replies import Reply, host_fault
+from transports.curl import NetworkRoute
+from transports.http.connection import HttpConnection, HttpRequest
+from transports.http.replies import HttpReply, host_fault
 
 _USER_AGENT = f"Tradewind/{version('tradewind')} (scheduled file feeds)"
 _MOST_REDIRECTS = 10
@@ -39,11 +39,11 @@ class Session:
         upgraded = self._home if urlsplit(self._home).port else self._home.replace("http:", "https:")
         self._trusted = {self._home, upgraded, *(options.trusted_origins or "").split(",")}
         self._endpoint, limits = endpoint, endpoint.properties.ectrans
-        self._route = Route(
+        self._route = NetworkRoute(
             options.ssl_validation, options.ca_file, options.proxy, limits.connect_timeout, limits.stall_timeout
         )
         self._private_headers, self._query = _credentials(endpoint, options)
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, HttpConnection] = {}
         self._closed = threading.Event()
         self._in_use = threading.Lock()
 
@@ -54,7 +54,7 @@ class Session:
     def locate(self, path: str) -> str:
         return self._home + encode_path(path)
 
-    def request(self, path: str, request: Request, *, further: bool = False, query: str = "") -> Reply:
+    def request(self, path: str, request: HttpRequest, *, further: bool = False, query: str = "") -> HttpReply:
         """Raises what is the Host's fault, and returns any other reply.
 
         `further` says that the operation has made a request already, so that this one must be paced.
@@ -80,7 +80,7 @@ class Session:
                 self._connections.popitem()[1].close()
             self._in_use.release()
 
-    def _exchange(self, url: str, request: Request) -> Reply:
+    def _exchange(self, url: str, request: HttpRequest) -> HttpReply:
         where = self._home if url.startswith(f"{self._home}/") else origin(url)
         trusted = where in self._trusted
         headers = {"user-agent": _USER_AGENT, "expect": "", **request.headers}
@@ -101,15 +101,15 @@ class Session:
             raise LoginError(f"{connection.server} {self._why_unauthorized(reply, where)}")
         return reply
 
-    def _connection(self, where: str) -> Connection:
+    def _connection(self, where: str) -> HttpConnection:
         connection = self._connections.pop(where, None)
         if len(self._connections) == _MOST_ORIGINS:
             self._connections.pop(next(iter(self._connections))).close()  # the one longest unused
-        connection = connection or Connection(where, self._route, self._closed)
+        connection = connection or HttpConnection(where, self._route, self._closed)
         self._connections[where] = connection
         return connection
 
-    def _why_unauthorized(self, reply: Reply, where: str) -> str:
+    def _why_unauthorized(self, reply: HttpReply, where: str) -> str:
         login = self._endpoint.login
         if where not in self._trusted:
             return f"wants a login, which follows a redirect only if trustedOrigins names {where}"
@@ -140,7 +140,7 @@ def _credentials(endpoint: Endpoint, options: WebOptions) -> tuple[Mapping[str, 
     return headers, "&".join(query)
 
 
-def _follow(path: str, reply: Reply) -> str:
+def _follow(path: str, reply: HttpReply) -> str:
     """Where a redirect leads, without any login that the server put in it."""
     try:
         location = quote(reply.headers["location"], safe=string.punctuation, encoding="latin-1")

@@ -14,8 +14,8 @@ from transports.contract import Endpoint, Upload
 from transports.failures import TEMPORARY_GONE, cant
 from transports.http.base import WebTransport, directory_path
 from transports.http.body import Body
-from transports.http.connection import Request
-from transports.http.replies import GONE, Reply, listing, listing_refusal, refusal
+from transports.http.connection import HttpRequest
+from transports.http.replies import GONE, HttpReply, listing, listing_refusal, refusal
 
 _IN_PLACE_HINT = "webdav.usetmp = no writes under the final name"
 _MOVED = (200, 201, 204)
@@ -39,7 +39,7 @@ class WebdavTransport(WebTransport):
             yield from (entry.aged(clock) for entry in found.members(reply.url))
 
     def make_directory(self, path: str) -> None:
-        reply = self._session.request(directory_path(path), Request("MKCOL"))
+        reply = self._session.request(directory_path(path), HttpRequest("MKCOL"))
         if not reply.ok and reply.status != 405:  # which says that it exists
             raise refusal("make the directory", path, reply, (404, 409))
 
@@ -60,9 +60,9 @@ class WebdavTransport(WebTransport):
         if self._holds_file("remove", path, further=False):
             self._delete(path, further=True)
 
-    def _move(self, source: str, path: str, *, overwrite: bool) -> Reply:
+    def _move(self, source: str, path: str, *, overwrite: bool) -> HttpReply:
         headers = {"destination": self._session.locate(path), "overwrite": "T" if overwrite else "F"}
-        return self._session.request(source, Request("MOVE", headers), further=overwrite)
+        return self._session.request(source, HttpRequest("MOVE", headers), further=overwrite)
 
     def _holds_file(self, action: str, path: str, *, further: bool) -> bool:
         """False if the name is free, and `FileError` if it is a directory's. A server that won't say may hold one."""
@@ -71,15 +71,15 @@ class WebdavTransport(WebTransport):
             raise cant(action, path, "it is a directory")
         return reply.status not in GONE
 
-    def _list(self, directory: str, depth: int) -> tuple[Reply, Multistatus]:
+    def _list(self, directory: str, depth: int) -> tuple[HttpReply, Multistatus]:
         reply, found = self._propfind(directory_path(directory), depth)
         if reply.status != 207:
             raise listing_refusal(reply, "it may not speak WebDAV" if reply.status in (200, 405, 501) else "")
         return reply, found
 
-    def _propfind(self, path: str, depth: int, *, further: bool = False) -> tuple[Reply, Multistatus]:
+    def _propfind(self, path: str, depth: int, *, further: bool = False) -> tuple[HttpReply, Multistatus]:
         found = Multistatus(etags=not self._options.ignore_etag)
-        request = Request(
+        request = HttpRequest(
             "PROPFIND",
             {"depth": str(depth), "content-type": "application/xml; charset=utf-8"},
             Body(io.BytesIO(QUESTION).read, len(QUESTION), path),

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from transports.sftp import wire
-from transports.sftp.pipeline import Pipeline, RefusedError
-from transports.sftp.wire import Attributes, Packet, Status
+from transports.sftp.pipeline import Pipeline, StatusError
+from transports.sftp.wire import Attributes, Packet, StatusCode
 
 # Bytes asked for and not yet passed on. It bounds both the memory of a connection and, per round trip,
 # its speed: 240 MB/s at 50 ms.
@@ -14,7 +14,7 @@ _MOST_REQUESTS = 256
 _SMALLEST_BLOCK = 4 << 10
 
 
-class Download:
+class SftpDownload:
     """The reads of one file, between two looks at its size and time.
 
     When the size is guessed right, the first look, the reads, the read that finds the end and the
@@ -60,14 +60,14 @@ class Download:
             request, length = self._reads.popleft()
             try:
                 data = self._pipeline.data(request)
-            except RefusedError as refusal:
-                if refusal.code == Status.END_OF_FILE:
+            except StatusError as refusal:
+                if refusal.code == StatusCode.END_OF_FILE:
                     return
                 raise
             if not data:  # how a few servers say it
                 return
             if len(data) > length:
-                raise RefusedError(Status.FAILURE, "the server sent more than was asked for")
+                raise StatusError(StatusCode.FAILURE, "the server sent more than was asked for")
             self.received += len(data)
             if len(data) < length:
                 if self.received < self._end:  # the server caps its replies: ask for no more than that

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from rules.entries import Entry, Kind
 from transports.posix import kind_of
 from transports.sftp import wire
-from transports.sftp.pipeline import Pipeline, RefusedError
-from transports.sftp.wire import Attributes, Packet, Status
+from transports.sftp.pipeline import Pipeline, StatusError
+from transports.sftp.wire import Attributes, Packet, StatusCode
 
 # A reply holds about 100 names. The number of requests in flight doubles each round trip, up to the most.
 _FIRST_REQUESTS = 4
@@ -26,8 +26,8 @@ def entries(pipeline: Pipeline, handle: bytes, directory: str) -> Iterator[Entry
         while requests:
             try:
                 names = pipeline.names(requests.popleft())
-            except RefusedError as refusal:
-                if refusal.code != Status.END_OF_FILE and not ended:
+            except StatusError as refusal:
+                if refusal.code != StatusCode.END_OF_FILE and not ended:
                     raise
                 names = []
             ended = ended or not names
@@ -56,11 +56,11 @@ def _describe(pipeline: Pipeline, directory: str, names: list[tuple[str, str, At
     for name, where, what in links:
         try:
             link = next((leads_to for leads_to, _, _ in pipeline.names(where)), "")
-        except RefusedError:
+        except StatusError:
             link = ""  # a link all the same
         try:
             attributes = pipeline.attributes(what)
-        except RefusedError:
+        except StatusError:
             described.append(Entry(name, kind=Kind.OTHER, link=link))
         else:
             described.append(_entry(name, stat.S_IFMT(attributes.mode or 0) or stat.S_IFREG, attributes, link))

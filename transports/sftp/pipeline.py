@@ -15,7 +15,7 @@ from rules.errors import HostError
 from rules.names import printable
 from transports.quoting import concealed
 from transports.sftp import wire
-from transports.sftp.wire import Attributes, Fields, Packet, Status
+from transports.sftp.wire import Attributes, Fields, Packet, StatusCode
 from transports.ssh.internals import window
 from transports.ssh.session import SSH_ERRORS, SshSession
 
@@ -27,23 +27,23 @@ _SEND_AT = 256 << 10  # queued bytes that are sent even though no reply is await
 _RECEIVE_WINDOW = 16 << 20  # never the bottleneck: what is asked for at once bounds the memory instead
 
 
-class RefusedError(Exception):
+class StatusError(Exception):
     """The server answered a request with a status other than success. The text is the server's."""
 
     def __init__(self, code: int, message: str) -> None:
-        known = Status(code).name.lower().replace("_", " ") if code in list(Status) else f"status {code}"
+        known = StatusCode(code).name.lower().replace("_", " ") if code in list(StatusCode) else f"status {code}"
         super().__init__(printable(concealed(message).strip()[:200]) or known)
         self.code = code
 
     @property
     def missing(self) -> bool:
-        return self.code in (Status.NO_SUCH_FILE, Status.NO_SUCH_PATH)
+        return self.code in (StatusCode.NO_SUCH_FILE, StatusCode.NO_SUCH_PATH)
 
 
 class Pipeline:
     """One SFTP channel. `send` gives a request's number, which is then awaited or forgotten, once.
 
-    Awaiting raises `RefusedError`, or `HostError` after dropping the connection.
+    Awaiting raises `StatusError`, or `HostError` after dropping the connection.
     """
 
     def __init__(self, session: SshSession) -> None:
@@ -112,15 +112,15 @@ class Pipeline:
     def done(self, number: int) -> None:
         self._await(number, Packet.STATUS, lambda _: None)
 
-    def outcome(self, number: int) -> RefusedError | None:
+    def outcome(self, number: int) -> StatusError | None:
         """Like `done`, but the refusal is returned."""
         try:
             self.done(number)
-        except RefusedError as refusal:
+        except StatusError as refusal:
             return refusal
         return None
 
-    def ask(self, kind: Packet, *fields: bytes) -> RefusedError | None:
+    def ask(self, kind: Packet, *fields: bytes) -> StatusError | None:
         """Make one request and wait. None if it succeeded."""
         return self.outcome(self.send(kind, *fields))
 
@@ -128,7 +128,7 @@ class Pipeline:
         """Like `attributes`, but None if the server won't say."""
         try:
             return self.attributes(number)
-        except RefusedError:
+        except StatusError:
             return None
 
     def handle(self, number: int) -> bytes:
@@ -161,7 +161,7 @@ class Pipeline:
 
         try:
             self.extensions = self._await(wire.VERSION, Packet.VERSION, extensions)
-        except (HostError, RefusedError) as error:
+        except (HostError, StatusError) as error:
             raise HostError(f"the login worked, but SFTP did not start: {error}") from error
 
     def learn_limits(self) -> None:
@@ -170,7 +170,7 @@ class Pipeline:
             return
         asked = time.monotonic()
         request = self.send(Packet.EXTENDED, wire.string(wire.LIMITS))
-        with suppress(RefusedError):
+        with suppress(StatusError):
             _, read, write = self._await(
                 request, Packet.EXTENDED_REPLY, lambda reply: [reply.uint64() for _ in range(3)]
             )
@@ -187,10 +187,10 @@ class Pipeline:
         kind, body = self._replies.pop(number)
         reply = Fields(body)
         try:
-            if kind == Packet.STATUS and (code := reply.uint32()) != Status.OK:
-                if code in (Status.NO_CONNECTION, Status.CONNECTION_LOST):  # a gateway has lost its store
+            if kind == Packet.STATUS and (code := reply.uint32()) != StatusCode.OK:
+                if code in (StatusCode.NO_CONNECTION, StatusCode.CONNECTION_LOST):  # a gateway has lost its store
                     raise self._session.lost(EOFError())
-                raise RefusedError(code, "" if reply.exhausted else reply.text())
+                raise StatusError(code, "" if reply.exhausted else reply.text())
             if kind != expected:
                 raise wire.MalformedError
             return parse(reply)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from rules.errors import HostError
 from transports.contract import Upload
 from transports.sftp import wire
-from transports.sftp.pipeline import Pipeline, RefusedError
+from transports.sftp.pipeline import Pipeline, StatusError
 from transports.sftp.requests import send_open
 from transports.sftp.wire import Packet
 from transports.sftp.writes import MOST_AHEAD, OpenFile, Writes
@@ -97,7 +97,7 @@ class Stripes:
         self._channels = [channel for channel in self._channels if not channel.closed]  # a server may end idle ones
         files = []
         for channel, request in [(channel, _send_open(channel, path)) for channel in self._channels]:
-            with suppress(RefusedError):
+            with suppress(StatusError):
                 files.append(OpenFile(channel, channel.handle(request)))
         return files
 

@@ -20,16 +20,16 @@ from rules.names import printable
 from transports.contract import Begin, Endpoint, Upload, Verified
 from transports.failures import TEMPORARY_GONE, changed, check_source
 from transports.sftp import wire
-from transports.sftp.download import Download
+from transports.sftp.download import SftpDownload
 from transports.sftp.handles import Handles
 from transports.sftp.listing import entries
-from transports.sftp.pipeline import Pipeline, RefusedError
+from transports.sftp.pipeline import Pipeline, StatusError
 from transports.sftp.requests import encode, may_be_missing, refused, send_open, write_error
 from transports.sftp.stripes import Stripes
 from transports.sftp.uploads import Uploads
 from transports.sftp.wire import Attributes, Packet
 from transports.sftp.writes import MOST_AHEAD
-from transports.ssh.base import SshTransport, Version
+from transports.ssh.base import FileIdentity, SshTransport
 from transports.ssh.shell import Shell
 
 _IN_PLACE_HINT = "sftp.usetmp = no writes under the final name"
@@ -60,11 +60,11 @@ class SftpTransport(SshTransport):
         self._handles.next()
         try:
             handle = self._pipeline.handle(self._pipeline.send(Packet.OPENDIR, encode(directory or ".")))
-        except RefusedError as refusal:
+        except StatusError as refusal:
             raise refused("list", directory, refusal, missing=refusal.missing) from None
         try:
             yield from entries(self._pipeline, handle, directory)
-        except RefusedError as refusal:
+        except StatusError as refusal:
             raise refused("finish listing", directory, refusal) from None
 
     def fetch(
@@ -91,7 +91,7 @@ class SftpTransport(SshTransport):
                     break  # don't chase a file that grows
                 write(block)
             after = download.last_look()
-        except RefusedError as refusal:
+        except StatusError as refusal:
             raise refused("read", path, refusal) from None
         finally:
             with suppress(HostError):  # the next operation finds that out
@@ -103,13 +103,13 @@ class SftpTransport(SshTransport):
             raise refused("read", path, f"the server sent {download.received} bytes of a file of {before.size}")
         return entry._replace(size=download.received)
 
-    def _open_to_read(self, path: str, expected_size: int | None) -> tuple[bytes, Download]:
-        start = partial(Download, self._pipeline, path=encode(path), expected_size=expected_size)
+    def _open_to_read(self, path: str, expected_size: int | None) -> tuple[bytes, SftpDownload]:
+        start = partial(SftpDownload, self._pipeline, path=encode(path), expected_size=expected_size)
         foreseen, opening = self._handles.next(), send_open(self._pipeline, path, wire.OPEN_READ)
         early = start(foreseen) if foreseen else None
         try:
             handle = self._pipeline.handle(opening)
-        except RefusedError as refusal:
+        except StatusError as refusal:
             if early:
                 early.forget()
             raise refused("read", path, refusal, missing=refusal.missing) from None
@@ -138,15 +138,15 @@ class SftpTransport(SshTransport):
                 seen = found
             elif found.missing and upload.temporary is None:
                 return Verified.NOTHING  # the recipient has taken it
-        return self._verify(upload, Version(seen.size or 0, seen.time), writes.offset)
+        return self._verify(upload, FileIdentity(seen.size or 0, seen.time), writes.offset)
 
     def _held(self, path: str) -> int:
         """Writes can land out of order, so there may be holes near the end."""
         return max(0, super()._held(path) - MOST_AHEAD)
 
-    def _version(self, path: str) -> Version | None:
+    def _version(self, path: str) -> FileIdentity | None:
         seen = self._look(path)
-        return Version(seen.size, seen.time) if isinstance(seen, Attributes) and seen.size is not None else None
+        return FileIdentity(seen.size, seen.time) if isinstance(seen, Attributes) and seen.size is not None else None
 
     def make_directory(self, path: str) -> None:
         if refusal := self._pipeline.ask(Packet.MKDIR, encode(path), wire.NO_ATTRIBUTES):
@@ -179,19 +179,19 @@ class SftpTransport(SshTransport):
         refusal = self._pipeline.ask(Packet.REMOVE, encode(path))
         if refusal and not refusal.missing:
             seen = self._look(path)  # not every server says why
-            if not (isinstance(seen, RefusedError) and seen.missing):
+            if not (isinstance(seen, StatusError) and seen.missing):
                 raise refused("remove", path, refusal)
 
-    def _replace(self, temporary: str, path: str, refusal: RefusedError) -> RefusedError | None:
+    def _replace(self, temporary: str, path: str, refusal: StatusError) -> StatusError | None:
         """Finish a rename on a server that won't overwrite.
 
         The old file is moved aside rather than deleted, so that it can be put back if it wasn't the
         obstacle, or if another attempt deletes our temporary file meanwhile.
         """
         staged, old = self._look(temporary), self._look(path)
-        if isinstance(staged, RefusedError) and staged.missing:
+        if isinstance(staged, StatusError) and staged.missing:
             return staged
-        if isinstance(old, RefusedError):
+        if isinstance(old, StatusError):
             return refusal
         if stat.S_ISDIR(old.mode or 0):
             raise refused("write", path, "it is a directory")
@@ -205,10 +205,10 @@ class SftpTransport(SshTransport):
             raise refused("replace", path, f"{failure}; the earlier file is now {printable(aside)}")
         return failure
 
-    def _look(self, path: str) -> Attributes | RefusedError:
+    def _look(self, path: str) -> Attributes | StatusError:
         try:
             return self._pipeline.attributes(self._pipeline.send(Packet.LSTAT, encode(path)))
-        except RefusedError as refusal:
+        except StatusError as refusal:
             return refusal
 
 

@@ -10,7 +10,7 @@ from transports.contract import Upload
 from transports.failures import check_resumable
 from transports.sftp import wire
 from transports.sftp.handles import Handles
-from transports.sftp.pipeline import Pipeline, RefusedError
+from transports.sftp.pipeline import Pipeline, StatusError
 from transports.sftp.requests import may_be_missing, refused, send_open, write_error
 from transports.sftp.stripes import Stripes
 from transports.sftp.wire import Packet
@@ -82,7 +82,7 @@ class Uploads:
         if early:
             if early.writes:
                 early.writes.forget()
-            with suppress(RefusedError):
+            with suppress(StatusError):
                 self._pipeline.ask(Packet.CLOSE, self._pipeline.handle(early.opening))
 
     def write(self, upload: Upload) -> Writes:
@@ -114,7 +114,7 @@ class Uploads:
         writes = Writes(files, upload.offset)
         try:
             writes.send_all(read)
-        except RefusedError as refusal:
+        except StatusError as refusal:
             writes.close()
             raise write_error(upload, refusal) from None
         writes.finish(self._mode, look=self._looks)
@@ -123,7 +123,7 @@ class Uploads:
     def _opened(self, upload: Upload, opening: int) -> OpenFile:
         try:
             file = OpenFile(self._pipeline, self._pipeline.handle(opening))
-        except RefusedError as refusal:
+        except StatusError as refusal:
             raise refused(
                 "write", upload.path, refusal, missing=not upload.offset and may_be_missing(refusal)
             ) from None
@@ -140,5 +140,5 @@ class Uploads:
             return [file]
         try:
             return self._stripes.spread(file, upload.temporary, upload)
-        except RefusedError as refusal:
+        except StatusError as refusal:
             raise refused("write", upload.path, refusal) from None

@@ -45,7 +45,7 @@ class Packet(IntEnum):
     EXTENDED_REPLY = 201
 
 
-class Status(IntEnum):
+class StatusCode(IntEnum):
     OK = 0
     END_OF_FILE = 1
     NO_SUCH_FILE = 2

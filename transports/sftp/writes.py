@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from transports.sftp import wire
-from transports.sftp.pipeline import Pipeline, RefusedError
+from transports.sftp.pipeline import Pipeline, StatusError
 from transports.sftp.wire import Packet
 
 # No byte is ever written this far beyond one that is unacknowledged. So however an upload is cut, and in whatever
@@ -56,7 +56,7 @@ class Writes:
             file.pipeline.flush()
             self._await_up_to(self.offset)
 
-    def close(self) -> RefusedError | None:
+    def close(self) -> StatusError | None:
         """Close the file on every channel, await every reply, and return the first refusal."""
         self._send_closes()
         return self.outcome()
@@ -81,7 +81,7 @@ class Writes:
         for file in self.files:
             file.pipeline.flush()
 
-    def outcome(self) -> RefusedError | None:
+    def outcome(self) -> StatusError | None:
         outcomes = [pipeline.outcome(request) for pipeline, request, _ in self._unanswered]
         return next(filter(None, outcomes), None)
 

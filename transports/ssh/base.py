@@ -15,7 +15,7 @@ from transports.ssh.session import SshSession
 from transports.ssh.shell import Shell
 
 
-class Version(NamedTuple):
+class FileIdentity(NamedTuple):
     """What a file keeps when it is renamed."""
 
     size: int
@@ -29,7 +29,7 @@ class SshTransport(Transport):
         self._options = options
         self._check_size = not options.ignore_check
         self._chmod = Chmod(options.mode)
-        self._staged: tuple[Upload, Version] | None = None
+        self._staged: tuple[Upload, FileIdentity] | None = None
         self._session = SshSession(endpoint, options)
         self._session.connect(self._start)
 
@@ -38,7 +38,7 @@ class SshTransport(Transport):
         """Open the channels of a new connection."""
 
     @abstractmethod
-    def _version(self, path: str) -> Version | None:
+    def _version(self, path: str) -> FileIdentity | None:
         """None if there is no such file, or the server won't say."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class SshTransport(Transport):
     def close(self) -> None:
         self._session.close()
 
-    def _verify(self, upload: Upload, held: Version, sent: int) -> Verified:
+    def _verify(self, upload: Upload, held: FileIdentity, sent: int) -> Verified:
         if held.size != sent:
             raise cant("write", upload.path, f"the server holds {held.size} bytes of the {sent} sent")
         self._staged = upload, held

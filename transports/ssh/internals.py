@@ -14,7 +14,7 @@ from paramiko.buffered_pipe import BufferedPipe, PipeTimeout
 _MOST_BUFFERS = 512  # in one system call
 
 
-class Wire:
+class WatchedSocket:
     """The socket as paramiko sees it. It adds a limit on blocked writes, which paramiko retries for ever."""
 
     def __init__(self, connection: socket.socket, stall_timeout: float) -> None:

@@ -11,13 +11,13 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from rules.errors import HostError
 from rules.names import printable
-from transports.contract import Login
+from transports.contract import Secrets
 
 
-class Account:
+class SshAccount:
     """A user and their secrets, checked as far as they can be without a server."""
 
-    def __init__(self, user: str | None, login: Login) -> None:
+    def __init__(self, user: str | None, login: Secrets) -> None:
         if not user:
             raise HostError("the Host has no user name to log in with")
         if login.password is None and not login.private_key:

@@ -16,8 +16,8 @@ from rules.names import printable
 from rules.properties.ssh import SshOptions
 from transports.contract import Endpoint
 from transports.quoting import concealed
-from transports.ssh.internals import Wire, receive_by_packet, window
-from transports.ssh.login import Account
+from transports.ssh.internals import WatchedSocket, receive_by_packet, window
+from transports.ssh.login import SshAccount
 
 SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
@@ -40,9 +40,9 @@ class SshSession:
         self._check_host_key = endpoint.check_host_key
         self._connect_timeout = endpoint.properties.ectrans.connect_timeout
         self._stall_timeout = endpoint.properties.ectrans.stall_timeout
-        self._account = Account(endpoint.user, endpoint.login)
+        self._account = SshAccount(endpoint.user, endpoint.login)
         self._deadline = 0.0
-        self._wire: Wire | None = None
+        self._wire: WatchedSocket | None = None
         self._ssh: paramiko.Transport | None = None
         self._closed = False
 
@@ -146,7 +146,7 @@ class SshSession:
             connection = socket.create_connection(self._address, remaining, source)
         except UnicodeError:
             raise HostError(f"{self._address[0]!r} is not a valid host name") from None
-        self._wire = Wire(connection, self._stall_timeout)
+        self._wire = WatchedSocket(connection, self._stall_timeout)
         self._check_open()
         if time.monotonic() >= self._deadline:  # the watchdog found nothing to close
             raise TimeoutError

@@ -25,7 +25,7 @@ _KEPT = 4096  # bytes at the end of what a request prints
 _ABSENT = re.compile(r"no such file|nonexistent directory|directory nonexistent|not a directory", re.IGNORECASE)
 
 
-class Reply(NamedTuple):
+class ShellReply(NamedTuple):
     failed: bool
     text: str  # what was asked for, or the complaint
 
@@ -64,7 +64,7 @@ class Shell:
             cause = printable(" ".join(concealed(said.decode(errors="replace")).split())[-200:]) or error
             raise HostError(f"{session.server} accepted the login, but its shell did not start: {cause}") from error
 
-    def call(self, function: str, *arguments: str | int) -> Reply:
+    def call(self, function: str, *arguments: str | int) -> ShellReply:
         self.request(function, *arguments)
         return self.reply()
 
@@ -80,7 +80,7 @@ class Shell:
         except SSH_ERRORS as error:
             raise self._session.lost(error) from error
 
-    def reply(self, write: Callable[[bytes], object] | None = None) -> Reply:
+    def reply(self, write: Callable[[bytes], object] | None = None) -> ShellReply:
         """The next reply. With `write`, what it prints goes there instead."""
         printed = bytearray()
         write = write or (lambda data: _keep(printed, data))
@@ -94,7 +94,7 @@ class Shell:
         self._unread = data[at + ending :]
         if at:
             write(data[:at])
-        return Reply(data[at + ending - 2] != ord("0"), printed.decode(errors="surrogateescape"))
+        return ShellReply(data[at + ending - 2] != ord("0"), printed.decode(errors="surrogateescape"))
 
 
 def _quote(word: str) -> bytes:

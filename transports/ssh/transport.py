@@ -17,8 +17,8 @@ from rules.errors import HostError
 from transports.contract import LARGEST_LISTING, Begin, Endpoint, Upload, Verified
 from transports.failures import TEMPORARY_GONE, cant, changed, check_resumable, check_source
 from transports.posix import kind_of
-from transports.ssh.base import SshTransport, Version
-from transports.ssh.shell import Reply, Shell
+from transports.ssh.base import FileIdentity, SshTransport
+from transports.ssh.shell import Shell, ShellReply
 
 # An upload goes in pieces, each counted beforehand and acknowledged before the next.
 _PIECE = 7 << 20
@@ -136,13 +136,13 @@ class ShellTransport(SshTransport):
         if (reply := self._shell.call("rename", _operand(temporary), _operand(path))).failed:
             raise cant("rename the upload to", path, TEMPORARY_GONE if reply.missing else reply.cause)
 
-    def _version(self, path: str) -> Version | None:
+    def _version(self, path: str) -> FileIdentity | None:
         reply = self._shell.call("look", _operand(path))
         return None if reply.failed else self._parse(reply)
 
-    def _parse(self, look: Reply) -> Version:
+    def _parse(self, look: ShellReply) -> FileIdentity:
         if found := _LOOK.match(look.text):
-            return Version(int(found[1]), int(found[2]))
+            return FileIdentity(int(found[1]), int(found[2]))
         self._session.drop()
         raise HostError(f"stat on {self._session.server} printed something unexpected: {look.cause}")
 
@@ -161,7 +161,7 @@ def _operand(path: str) -> str:
     return posixpath.join(".", path)
 
 
-def _succeeded(reply: Reply, action: str, path: str, *, may_be_missing: bool = False) -> Reply:
+def _succeeded(reply: ShellReply, action: str, path: str, *, may_be_missing: bool = False) -> ShellReply:
     if reply.failed:
         raise cant(action, path, reply.cause, missing=may_be_missing and reply.missing)
     return reply
