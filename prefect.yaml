@@ -9,7 +9,7 @@ pull: []  # the flows are imported from the installed package
 deployments:
   - name: tradewind
     entrypoint: flows.housekeeping.housekeeping
-    description: Takes back what dead runs held, wakes waiting Destinations, expires and purges files, and repairs Prefect's objects.
+    description: Takes back what dead processes held, expires and purges files, and repairs Prefect's objects.
     tags: [tradewind]
     work_pool: {name: tradewind}
     schedules:

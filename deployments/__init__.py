@@ -1,1 +1,1 @@
-"""The catalogue as Prefect objects, waking a run, and the Mover."""
+"""Everything that concerns the Prefect server: our objects in it, calls to it, and the Mover as its worker."""

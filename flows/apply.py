@@ -11,7 +11,7 @@ from rules.catalogue.file import read_catalogue
 from rules.errors import InputError
 from rules.markdown import MOST_ROWS
 from rules.units import counted
-from tasks.engine.flow_run import owning, plain_errors
+from tasks.engine.flow_run import plain_errors
 from tasks.operations import actions
 
 WITHHELD = "(not kept, because a catalogue that is refused may hold a secret)"
@@ -30,14 +30,13 @@ def apply(
     operator: Operator = "",
 ) -> State[Any]:
     """Checks a catalogue, and makes the Hosts and Destinations that it names match it."""
-    with owning("apply"):
-        try:
-            written, notices = read_catalogue(catalogue.encode(errors="replace"))
-        except InputError:
-            parameters = runtime.flow_run.parameters | {"catalogue": WITHHELD}
-            api.call("PATCH", f"/flow_runs/{runtime.flow_run.id}", {"parameters": parameters})
-            raise
-        result = actions.apply(written, actor=actor(operator), prune=prune, dry_run=dry_run)
+    try:
+        written, notices = read_catalogue(catalogue.encode(errors="replace"))
+    except InputError:
+        parameters = runtime.flow_run.parameters | {"catalogue": WITHHELD}
+        api.call("PATCH", f"/flow_runs/{runtime.flow_run.id}", {"parameters": parameters})
+        raise
+    result = actions.apply(written, actor=actor(operator), prune=prune, dry_run=dry_run)
     result.warnings[:0] = notices
     if result.changes:
         get_run_logger().info("%s", "\n".join(map(str, result.changes[:MOST_ROWS])))

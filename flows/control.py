@@ -9,7 +9,7 @@ from pydantic import Field
 
 from flows import UNSIGNED, DestinationName, Operator, actor, concluded
 from rules.errors import InputError
-from tasks.engine.flow_run import owning, plain_errors
+from tasks.engine.flow_run import plain_errors
 from tasks.operations import actions, artifacts, bulk
 
 Action = Annotated[
@@ -57,7 +57,6 @@ def control(
         "clean": (partial(bulk.clean, actor=who or UNSIGNED), "is cleaned"),
     }
     act, outcome = choices[action]
-    with owning("control"):
-        result = act(destination)
-        artifacts.publish_destination(actions.destination_named(destination))
+    result = act(destination)
+    artifacts.publish_destination(actions.destination_named(destination))
     return concluded(result, f"{destination} {outcome}.")

@@ -1,60 +1,60 @@
 """The `discover` flow."""
 
-from typing import Annotated, Any
+import time
+from contextlib import ExitStack
+from typing import Annotated, Any, cast
 
-from prefect import State, flow, get_run_logger, runtime, task
-from prefect.cache_policies import NO_CACHE
-from prefect.states import Cancelled, Completed, Failed
+from prefect import State, flow, runtime
+from prefect.states import Completed
 from pydantic import Field
 
-from deployments.sync.objects import Job
 from flows import DestinationName
-from models.catalogue.destinations import Destination, Host
+from models.catalogue.destinations import Destination
 from models.cluster.fleet import fleet
 from models.queue.reach import may_use
-from rules.names import printable
-from tasks.acquisition.discovery import Report, run_cycles
-from tasks.engine.flow_run import as_is, open_destination, owning, plain_errors
-from tasks.engine.owner import Owner
-from tasks.engine.requests import request_discovery, sources_named
+from rules.polling import RUN_LENGTH
+from tasks.acquisition.polling import Discovery, repeating_key
+from tasks.engine.catch_up import job_of_run
+from tasks.engine.flow_run import attend, engine_for, plain_errors, resident
+from tasks.engine.process import Engine
+from tasks.engine.wake import request_discovery, sources_named
 from tasks.operations import artifacts
 
 HostName = Annotated[str | None, Field(title="Host", description="One Acquisition Host. Leave it empty for all.")]
+KeepPolling = Annotated[
+    bool, Field(title="Keep polling", description="For schedules: list the Host at its frequency, for an hour.")
+]
 
 
 @flow(flow_run_name="discover {destination}")
 @plain_errors
-def discover(destination: DestinationName, host: HostName = None) -> State[Any]:
+def discover(destination: DestinationName, host: HostName = None, keep_polling: KeepPolling = False) -> State[Any]:
     """Lists a Destination's Acquisition Hosts, all at once, and queues what is new for retrieval."""
-    dest = open_destination(destination)
-    asked_at = runtime.flow_run.scheduled_start_time.timestamp()
+    with ExitStack() as stack:
+        if (job := cast(Discovery | None, job_of_run.get())) is None:
+            engine, dest = stack.enter_context(engine_for(destination))
+            assert dest
+            job = (
+                _polling(engine, dest, host) if keep_polling and resident else _start(engine, dest, host, keep_polling)
+            )
+        if job is None:
+            return Completed(message="This Mover is not the one that polls it at short intervals.")
+        return attend(job, lambda: artifacts.publish_discoveries(job))
+
+
+def _polling(engine: Engine, dest: Destination, host: str | None) -> Discovery | None:
+    """A Mover keeps polling by itself, so a schedule's run only takes that over from the last."""
+    keys = ((Discovery.flow, repeating_key(dest.id, source.id)) for source in sources_named(dest, host or None))
+    return cast(Discovery | None, next(filter(None, map(engine.jobs.get, keys)), None))
+
+
+def _start(engine: Engine, dest: Destination, host: str | None, keep_polling: bool) -> Discovery:
     sources = sources_named(dest, host or None)
     for elsewhere in [source for source in sources if not may_use(fleet().me, source)]:
         request_discovery(dest, elsewhere.name)
         sources.remove(elsewhere)
-    with owning(Job.DISCOVER, dest) as owner:
-        cycles = [
-            list_host.with_options(task_run_name=source.name).submit(as_is(dest), as_is(source), as_is(owner), asked_at)
-            for source in sources
-        ]
-        reports = [report for cycle in cycles for report in cycle.result()]
-    if owner.cancelled:
-        return Cancelled(message="Discovery was stopped. What it had queued is still retrieved.")
-    if problems := [problem for report in reports for problem in report.problems]:
-        return Failed(message=printable("; ".join(problems[:3])))
-    return Completed(message=f"Queued {sum(report.queued for report in reports):,}." if reports else "Nothing to list.")
-
-
-@task(name="discovery", cache_policy=NO_CACHE, persist_result=False)
-def list_host(dest: Destination, host: Host, owner: Owner, asked_at: float) -> list[Report]:
-    """Discovers on one Host."""
-    log = get_run_logger()
-    reports = run_cycles(dest, host, owner, asked_at)
-    for report in reports:
-        log.info("%s: %s", host.name, printable("; ".join([str(report), *report.notes])))
-        for doubt in report.doubts:
-            log.warning("%s: %s", host.name, printable(doubt))
-        for problem in report.problems:
-            log.error("%s: %s", host.name, printable(problem))
-        artifacts.publish_discovery(dest, host, report)
-    return reports
+    asked_at, until = runtime.flow_run.scheduled_start_time.timestamp(), time.time() + RUN_LENGTH if keep_polling else 0
+    job = Discovery(engine, runtime.flow_run.id, dest, sources, asked_at, until)
+    job.flow_run_id = runtime.flow_run.id
+    engine.add(job)
+    return job

@@ -6,10 +6,12 @@ from prefect import State, flow
 
 from flows import DestinationName
 from tasks.dissemination.delivery import Dissemination
-from tasks.engine.lane_pool import drain
+from tasks.engine.flow_run import drain, plain_errors
+from tasks.operations import artifacts
 
 
 @flow(flow_run_name="disseminate {destination}")
+@plain_errors
 def disseminate(destination: DestinationName) -> State[Any]:
     """Delivers a Destination's queue to its selected Host, and fails over when that one stops working."""
-    return drain(Dissemination, destination)
+    return drain(Dissemination, destination, artifacts.progress)

@@ -6,7 +6,7 @@ from prefect import State, flow
 from pydantic import Field
 
 from flows import Operator, actor, concluded
-from tasks.engine.flow_run import owning, plain_errors
+from tasks.engine.flow_run import plain_errors
 from tasks.operations import actions
 
 
@@ -20,6 +20,5 @@ def host(
     operator: Operator = "",
 ) -> State[Any]:
     """Disables or enables a Host."""
-    with owning("host"):
-        result = actions.switch_host(host, enabled=action == "enable", actor=actor(operator))
+    result = actions.switch_host(host, enabled=action == "enable", actor=actor(operator))
     return concluded(result, f"{host} is {action}d.")

@@ -8,17 +8,17 @@ from prefect.context import FlowRunContext
 from prefect.states import Completed, Failed
 
 from deployments.client.flow_runs import collapse_missed_polls
+from deployments.client.outbox import send_events
 from deployments.sync.reconcile import sync
 from models.catalogue.destinations import Destination, load_destinations
 from models.cluster import copies
 from models.db.ledger import reading
-from models.queue import retention, stalls
+from models.queue import recovery, retention, stalls
 from models.reports import misread
 from rules.errors import TradewindError
 from rules.units import format_size
 from tasks.dissemination import replication
-from tasks.engine.due_work import wake_waiting
-from tasks.engine.flow_run import owning
+from tasks.engine.wake import start_unattended
 from tasks.maintenance import housekeeping as chores
 from tasks.operations import artifacts
 
@@ -34,17 +34,16 @@ def _is_time_to_be_thorough(destinations: int) -> bool:
 
 @flow(flow_run_name="housekeeping")
 def housekeeping() -> State[Any]:
-    """Takes back what dead runs held, wakes waiting Destinations, expires and purges, and repairs Prefect's objects."""
-    with owning("housekeeping"):
-        with reading() as db:
-            dests = load_destinations(db)
-        news, problems = [], []
-        for what, chore in _chores(dests, thorough=_is_time_to_be_thorough(len(dests))):
-            try:
-                if (result := chore()) and what:
-                    news.append(f"{what}: {result}")
-            except TradewindError as error:  # the other chores don't depend on it
-                problems.append(str(error))
+    """Takes back what dead processes held, expires and purges, and repairs Prefect's objects."""
+    with reading() as db:
+        dests = load_destinations(db)
+    news, problems = [], []
+    for what, chore in _chores(dests, thorough=_is_time_to_be_thorough(len(dests))):
+        try:
+            if (result := chore()) and what:
+                news.append(f"{what}: {result}")
+        except TradewindError as error:  # the other chores don't depend on it
+            problems.append(str(error))
     if problems:
         return Failed(message="; ".join(dict.fromkeys(problems)))
     return Completed(message="; ".join(news) or "All is well.")
@@ -54,9 +53,9 @@ def _chores(dests: list[Destination], *, thorough: bool) -> list[tuple[str, Call
     """In order, each with the name under which its result is reported, if it is."""
     return [
         ("Prefect objects repaired", lambda: sync(repair=thorough).changes),
-        ("dead runs reclaimed", chores.reclaim),
+        ("dead processes reclaimed", lambda: len(recovery.reclaim())),
         ("leaked slots freed", lambda: thorough and chores.free_leaked_slots(dests)),
-        ("zombie runs ended", chores.end_zombies),
+        ("zombie runs ended", lambda: thorough and chores.end_zombies()),
         ("missed polls dropped", collapse_missed_polls),
         ("copies to make up", lambda: copies.repair(dests)),
         ("files expired", retention.expire),
@@ -65,9 +64,10 @@ def _chores(dests: list[Destination], *, thorough: bool) -> list[tuple[str, Call
         ("", misread.report),
         ("purged", lambda: (size := retention.purge()) and format_size(size)),
         ("", lambda: chores.end_full_stores(dests)),
-        ("", lambda: wake_waiting(chores.with_work(dests), later=False)),
+        ("", lambda: start_unattended(chores.with_work(dests))),
         ("", retention.forget_history),
         ("", lambda: artifacts.refresh(dests)),
         ("", replication.discard_backups),
         ("", chores.sweep_stale_temporaries),
+        ("", send_events),
     ]

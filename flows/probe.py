@@ -12,7 +12,7 @@ from models.catalogue.destinations import find_host
 from models.db.ledger import reading
 from rules.names import printable
 from rules.units import counted
-from tasks.engine.flow_run import owning, plain_errors
+from tasks.engine.flow_run import plain_errors
 from tasks.hosts import probing
 
 AT_ONCE = 16
@@ -32,7 +32,7 @@ def probe(
     log = get_run_logger()
     with reading() as db:
         hosts = [find_host(db, host)] if host else probing.due_hosts()
-    with owning("probe"), ThreadPoolExecutor(AT_ONCE) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         found = list(pool.map(partial(probing.probe, write=write), hosts))
     for each in found:
         (log.error if each.error else log.info)("%s", printable("; ".join([str(each), *each.suggestions])))

@@ -11,7 +11,7 @@ from models.db.ledger import reading
 from rules.errors import InputError
 from rules.names import printable
 from rules.units import counted
-from tasks.engine.flow_run import owning, plain_errors
+from tasks.engine.flow_run import plain_errors
 from tasks.operations import actions, artifacts, why
 
 
@@ -27,17 +27,16 @@ def report(
     ] = "",
 ) -> State[Any]:
     """Writes the Destination list, or one Destination's Hosts, queue and change log, as this run's artifact."""
-    with owning("report"):
-        if not destination:
-            if query or file:
-                raise InputError("choose the Destination to search in")
-            with reading() as db:
-                dests = load_destinations(db)
-            artifacts.publish_list(dests)
-            return Completed(message=f"Listed {counted(len(dests), 'Destination')}; see the artifact.")
-        dest = actions.destination_named(destination)
-        findings = why.about_file(dest, file) if file else why.about_queue(dest)
-        artifacts.publish_destination(dest, query, findings, key="report")
+    if not destination:
+        if query or file:
+            raise InputError("choose the Destination to search in")
+        with reading() as db:
+            dests = load_destinations(db)
+        artifacts.publish_list(dests)
+        return Completed(message=f"Listed {counted(len(dests), 'Destination')}; see the artifact.")
+    dest = actions.destination_named(destination)
+    findings = why.about_file(dest, file) if file else why.about_queue(dest)
+    artifacts.publish_destination(dest, query, findings, key="report")
     for finding in findings:
         get_run_logger().info("%s", printable(str(finding)))
     return Completed(message=printable(str(findings[0])))

@@ -6,10 +6,12 @@ from prefect import State, flow
 
 from flows import DestinationName
 from tasks.acquisition.retrieval import Retrieval
-from tasks.engine.lane_pool import drain
+from tasks.engine.flow_run import drain, plain_errors
+from tasks.operations import artifacts
 
 
 @flow(flow_run_name="retrieve {destination}")
+@plain_errors
 def retrieve(destination: DestinationName) -> State[Any]:
     """Fetches a Destination's discovered files into the store, and queues each for delivery."""
-    return drain(Retrieval, destination)
+    return drain(Retrieval, destination, artifacts.progress)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flows import DestinationName, concluded
 from rules.scheduling import make_request
-from tasks.engine.flow_run import owning, plain_errors
+from tasks.engine.flow_run import plain_errors
 from tasks.operations import submission
 
 
@@ -39,10 +39,9 @@ def submit(
     """Queues a file or a directory tree that is on the Mover."""
     times = {"at": at or None, "delay": delay or None, "lifetime": lifetime or None}  # the form sends blanks
     request = make_request(priority=priority, metadata=metadata, standby=standby, **times)
-    with owning("submit"):
-        submission.confine([path])  # before it is walked, so that nothing is learnt of other directories
-        sources = submission.find_sources([Path(path)], target or None)
-        submission.confine([source.path for source in sources])
-        result = submission.submit(destination, sources, request, force=force)
+    submission.confine([path])  # before it is walked, so that nothing is learnt of other directories
+    sources = submission.find_sources([Path(path)], target or None)
+    submission.confine([source.path for source in sources])
+    result = submission.submit(destination, sources, request, force=force)
     result.raise_for_refused()
     return concluded(result, " ".join(result.summary()))

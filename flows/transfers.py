@@ -7,7 +7,7 @@ from pydantic import Field
 
 from flows import UNSIGNED, DestinationName, DryRun, Operator, actor, concluded
 from rules.names import printable
-from tasks.engine.flow_run import owning, plain_errors
+from tasks.engine.flow_run import plain_errors
 from tasks.operations import bulk
 
 Action = Annotated[
@@ -36,8 +36,7 @@ def transfers(
 ) -> State[Any]:
     """Requeues, cancels, prioritizes, reschedules or extends the transfers that match a search."""
     who = actor(operator) or UNSIGNED
-    with owning("transfers"):
-        result = bulk.change(action, destination, query, value, actor=who, force=force, dry_run=dry_run)
+    result = bulk.change(action, destination, query, value, actor=who, force=force, dry_run=dry_run)
     result.raise_if_in_vain()
     headline, *details = result.summary()
     if details:

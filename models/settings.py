@@ -75,19 +75,16 @@ class Settings(BaseSettings):
     """The store's directory, if not in the home. Movers that name the same one share it."""
 
     dead_after: Annotated[Duration, Field(ge=3)] = 45.0
-    """How long a run may be silent before its work is taken over. A Mover counts as away after a third of it."""
+    """How long a process may be silent before its work is taken over. A Mover counts as away after a third of it."""
 
     store_reserve: Size | None = None
     """Free space that the store leaves for the ledger. By default 1 GiB, or a tenth of a smaller disk."""
 
-    max_runs: int = Field(default=32, ge=1)
-    """Retrieval and dissemination runs at once on a Mover."""
-
-    max_discoveries: int = Field(default=8, ge=1)
-    """Discovery runs at once on a Mover."""
+    engines: int = Field(default_factory=lambda: min(os.cpu_count() or 1, 8), ge=1)
+    """The processes that retrieve and deliver on a Mover. By default one for each core, up to 8."""
 
     linger: Duration = 20.0
-    """How long a run with nothing to do keeps its connections open for the next file."""
+    """How long a lane with nothing to do keeps its connection open for the next file."""
 
     history: Duration = 30 * DAY
     """How long a finished transfer stays in the ledger."""

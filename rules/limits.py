@@ -24,6 +24,10 @@ def destination_tag(destination: str) -> str:
     return f"destination:{slug(destination)}"
 
 
+def pool_tag(destination: str, pool: Pool) -> str:
+    return f"{destination_tag(destination)}:{pool}"
+
+
 def host_tag(host: str) -> str:
     return f"host:{slug(host)}"
 
@@ -42,7 +46,7 @@ def lane_limits(
     """
     shared = host.options.ectrans.shared_connection_limit
     limits = {
-        f"{destination_tag(name)}:{pool}": destination.max_connections,
+        pool_tag(name, pool): destination.max_connections,
         f"shared-{host_tag(host_name)}": host.max_connections if shared else -1,
         line_tag(name, host_name): -1 if shared else host.max_connections,
     }
@@ -68,17 +72,25 @@ class SlotRequest(NamedTuple):
     granted_at: float | None
 
 
-def next_grants(slot_requests: Sequence[SlotRequest]) -> set[int]:
-    """The waiting seats that may start now. The line that holds fewest goes first, then the longest wait."""
-    used = Counter(tag for request in slot_requests if request.granted_at is not None for tag in request.limits)
-    granted = set()
-    for request in sorted(
-        (request for request in slot_requests if request.granted_at is None), key=lambda s: (used[s.line], s.id)
-    ):
-        if all(limit < 0 or used[tag] < limit for tag, limit in request.limits.items()):
-            granted.add(request.id)
-            used.update(request.limits.keys())
+def next_grants(requests: Sequence[SlotRequest]) -> set[int]:
+    """The waiting requests that may start now. The line that holds fewest goes first, then the longest wait."""
+    used = Counter(tag for each in requests if each.granted_at is not None for tag in each.limits)
+    earlier, turns, granted = Counter[str](), [], set()
+    for each in sorted(each for each in requests if each.granted_at is None):
+        turns.append((used[each.line] + earlier[each.line], each))
+        earlier[each.line] += 1
+    for _, each in sorted(turns):
+        if all(limit < 0 or used[tag] < limit for tag, limit in each.limits.items()):
+            granted.add(each.id)
+            used.update(each.limits.keys())
     return granted
+
+
+def contested_tags(requests: Sequence[SlotRequest]) -> set[str]:
+    """The limits that are full, and that someone waits for."""
+    used = Counter(tag for each in requests if each.granted_at is not None for tag in each.limits)
+    waiting = (each for each in requests if each.granted_at is None)
+    return {tag for each in waiting for tag, limit in each.limits.items() if 0 <= limit <= used[tag]}
 
 
 def should_make_way(mine: SlotRequest, slot_requests: Sequence[SlotRequest], now: float) -> bool:

@@ -102,6 +102,9 @@ class Installation:
     def service(self, role):
         return next(child for child in psutil.Process(self.process.pid).children() if child.cmdline()[-1:] == [role])
 
+    def engines(self):
+        return [child for child in psutil.Process(self.process.pid).children() if "engine-" in "".join(child.cmdline())]
+
     def run_process(self, flow_run):
         return psutil.Process(int(flow_run["infrastructure_pid"].rpartition(":")[2]))
 

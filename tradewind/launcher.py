@@ -1,4 +1,4 @@
-"""`tradewind up`: the Prefect server, a Mover, the monitor and the console, kept running."""
+"""`tradewind up`: the Prefect server, a Mover with its engines, the monitor and the console, kept running."""
 
 import fcntl
 import logging
@@ -15,15 +15,12 @@ from logging.handlers import RotatingFileHandler
 from typing import IO
 
 from deployments.client.environment import mover_variables, own_variables, server_variables
-from models.catalogue.destinations import load_destinations
-from models.db.ledger import reading
 from models.settings import settings
-from rules.errors import InputError, TradewindError, UnavailableError
-from tasks.engine.due_work import wake_waiting
+from rules.errors import InputError, UnavailableError
 from tasks.operations import accounts
 from tasks.operations.movers import enrol
 from tradewind.heartbeat import Listener
-from tradewind.service import ANSWERING, MONITORING, READY, wait_for_server
+from tradewind.service import ANSWERING, MONITORING, READY, WORKING
 
 STOPPING = 15.0  # seconds that a service gets before it is killed
 RESTART_PAUSE = 1.0
@@ -35,11 +32,11 @@ class Service:
     def __init__(self, role: str, title: str, variables: dict[str, str]) -> None:
         self.role, self.title, self._variables = role, title, variables
         self.log_path = settings().directory("logs") / (
-            f"{role}-{settings().mover_name}.log" if role in ("mover", "monitor") else f"{role}.log"
+            f"{role}-{settings().mover_name}.log" if role not in ("server", "console") else f"{role}.log"
         )
         self._log = RotatingFileHandler(self.log_path, maxBytes=20 << 20, backupCount=3)
         self.ready = threading.Event()
-        self._last_line = ""
+        self._last_line, self._stopping = "", False
         self._start()
 
     def _start(self) -> None:
@@ -66,7 +63,7 @@ class Service:
             for line in map(str.rstrip, output):
                 self._log.handle(logging.makeLogRecord({"msg": line}))
                 self._last_line = line or self._last_line
-                if line in (READY, MONITORING, ANSWERING):
+                if line in (READY, WORKING, MONITORING, ANSWERING):
                     self.ready.set()
 
     def cause_of_death(self) -> str | None:
@@ -85,9 +82,14 @@ class Service:
         time.sleep(RESTART_PAUSE)
         self._start()
 
+    def ask_to_stop(self) -> None:
+        if not self._stopping:
+            self._stopping = True
+            self._process.terminate()
+            self._process.send_signal(signal.SIGCONT)  # a stopped process would not act on it
+
     def stop(self) -> None:
-        self._process.terminate()
-        self._process.send_signal(signal.SIGCONT)  # a stopped process would not act on it
+        self.ask_to_stop()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(STOPPING)
         self._kill()
@@ -122,8 +124,11 @@ def running(say: Callable[[str], object], *, mover_only: bool = False) -> Iterat
         if config.embeds_prefect and not mover_only:
             services.append(Service("server", "The Prefect server", server_variables()))
             stack.callback(services[-1].stop)
-        services.append(mover := Service("mover", "The Mover", mover_variables() | {"TRADEWIND_GROUP": group}))
-        stack.callback(mover.stop)
+        variables = mover_variables() | {"TRADEWIND_GROUP": group}
+        mover = [Service("mover", "The Mover", variables)]
+        stack.callback(_stop_together, mover)
+        mover += (Service(f"engine-{number}", f"Engine {number}", variables) for number in range(config.engines))
+        services += mover
         services.append(monitor := Service("monitor", "The monitor", own_variables()))
         stack.callback(monitor.stop)
         if not mover_only:
@@ -141,6 +146,13 @@ def running(say: Callable[[str], object], *, mover_only: bool = False) -> Iterat
         stack.callback(keeper.join)
         stack.callback(stopping.set)
         yield stopping
+
+
+def _stop_together(services: list[Service]) -> None:
+    for service in services:
+        service.ask_to_stop()
+    for service in services:
+        service.stop()
 
 
 def way_in() -> str:
@@ -182,14 +194,3 @@ def _keep_alive(services: list[Service], stopping: threading.Event, say: Callabl
             if cause := service.cause_of_death():
                 say(f"{cause}; starting it again.")
                 service.restart()
-                if service.role == "server":
-                    threading.Thread(target=_catch_up, daemon=True).start()
-
-
-def _catch_up() -> None:
-    """Runs that were asked for while the server was away never started."""
-    with suppress(TradewindError):
-        wait_for_server()
-        with reading() as db:
-            dests = load_destinations(db)
-        wake_waiting(dests, lost_after=0)

@@ -13,7 +13,7 @@ from models.settings import settings
 from rules.errors import TradewindError, UnavailableError
 
 PAGE = 200  # the most rows that the server lists at once
-BUSY_TRIES = 100
+BUSY_FOR = 5.0  # seconds of asking again while the server answers 503
 
 
 class RefusedError(TradewindError):
@@ -41,14 +41,15 @@ def call(
     method: str, path: str, body: Any = None, *, allow: Container[int] = (), timeout: float = 30
 ) -> httpx.Response:
     """One request. Any status that is an error and isn't allowed raises."""
-    for _ in range(BUSY_TRIES):
+    deadline = time.monotonic() + min(timeout, BUSY_FOR)
+    while True:
         try:
             response = _client().request(method, path, json=body, timeout=httpx.Timeout(timeout, connect=3))
         except httpx.HTTPError as error:
             raise UnavailableError(
                 f"the Prefect server at {_where()} does not answer; is `tradewind up` running?"
             ) from error
-        if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+        if response.status_code != httpx.codes.SERVICE_UNAVAILABLE or time.monotonic() > deadline:
             break
         time.sleep(random.uniform(0.01, 0.05))  # its database was locked, and nothing was done
     if response.is_success or response.status_code in allow:
@@ -62,11 +63,11 @@ def call(
     raise kind(f"Prefect answered {method} {path} with {response.status_code}: {response.text[:300]}")
 
 
-def every(path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def every(path: str, body: dict[str, Any], timeout: float = 30) -> Iterator[dict[str, Any]]:
     """All the pages of a filter."""
     offset = 0
     while True:
-        page = call("POST", path, body | {"offset": offset, "limit": PAGE}).json()
+        page = call("POST", path, body | {"offset": offset, "limit": PAGE}, timeout=timeout).json()
         yield from page
         if len(page) < PAGE:
             return

@@ -1,6 +1,6 @@
 """Reading and saving credential blocks."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
@@ -35,11 +35,13 @@ def block_types(scheme: str) -> tuple[str, ...]:
     return _TYPES[KINDS.get(scheme, "login")]
 
 
-def read_block(block_type: str, name: str) -> dict[str, Any] | None:
-    """A block's fields with their secrets, or None if there is no such block."""
-    path = f"/block_types/slug/{block_type}/block_documents/name/{name}?include_secrets=true"
-    response = api.call("GET", path, allow=[404], timeout=5)
-    return dict(response.json()["data"]) if response.is_success else None
+def read_blocks(names: Collection[str], timeout: float) -> dict[str, dict[str, dict[str, Any]]]:
+    """For each name, the fields of the blocks that have it, with their secrets, by the slug of their type."""
+    found: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in names}
+    wanted = {"block_documents": {"name": {"any_": list(names)}}, "include_secrets": True}
+    for block in api.every("/block_documents/filter", wanted, timeout) if names else ():
+        found[block["name"]][block["block_type"]["slug"]] = block["data"]
+    return found
 
 
 def missing_blocks(hosts: Iterable[HostSpec]) -> list[str]:
@@ -62,7 +64,8 @@ class Saved(NamedTuple):
 
 def save_block(kind: Kind, name: str, given: dict[str, Any], *, replace: bool = False) -> Saved:
     """Make a block, or change those of its fields that are given. None empties one; `replace` empties the others."""
-    before = read_block(_TYPES[kind][0], name)  # fails at once and clearly, where Prefect's client would retry
+    # This fails at once and clearly, where Prefect's client would retry.
+    before = read_blocks([name], timeout=5)[name].get(_TYPES[kind][0])
     point_at_server()
     block_class = resolve_name(BLOCKS[kind])
     fields = _changed(block_class, {} if replace else before or {}, given, f"a {kind} block")

@@ -37,7 +37,9 @@ def mover_variables() -> dict[str, str]:
     tuning = {
         "PREFECT_LOGGING_EXTRA_LOGGERS": "transports",
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",  # the rest of a run's log is in Prefect
-        "PREFECT_WORKER_QUERY_SECONDS": "0.02",  # the least between polls; see `Mover.get_and_submit_flow_runs`
+        "PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW": "ignore",  # a lane may be at work before it has a run
+        "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "900",  # an event from each run; the ledger tells which are alive
+        "PREFECT_WORKER_QUERY_SECONDS": "0.02",  # the least between polls; see `MoverWorker.get_and_submit_flow_runs`
     }
     if settings().embeds_prefect:
         # Each of a run's eight Prefect clients would spend 20 ms loading authorities that plain HTTP never uses.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from deployments.client import api
-from deployments.sync.objects import Body
+from deployments.names import Body
 from models.catalogue.destinations import Destination
 from rules.errors import InputError
 

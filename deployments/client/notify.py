@@ -15,7 +15,7 @@ from typing import Any
 import httpx
 
 from deployments.client.notifications import WEBHOOK
-from deployments.sync.objects import Body
+from deployments.names import Body
 from rules.errors import TradewindError
 from rules.units import MINUTE, format_time
 

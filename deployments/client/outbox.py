@@ -15,11 +15,11 @@ SAVING = 30.0  # seconds that the server gets to save an event. Until it has, a 
 
 
 def send_events() -> None:
-    while send_page():
+    while _send_page():
         pass
 
 
-def send_page() -> bool:
+def _send_page() -> bool:
     """Send the oldest that wait, if any do, and those that the server took and then lost."""
     with reading() as db:
         due = outbox.c.sent_at.is_(None) | (outbox.c.sent_at < time.time() - SAVING)

@@ -5,7 +5,7 @@ What operators may change is not compared: pauses, descriptions, job variables, 
 
 from typing import Any
 
-from deployments.sync.objects import Body
+from deployments.names import Body
 
 
 def drift(kind: str, written: Body, found: Body | None) -> str | None:

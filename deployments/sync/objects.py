@@ -1,44 +1,27 @@
 """The Prefect objects that the catalogue stands for, as the bodies that make them."""
 
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from enum import StrEnum
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
-from deployments.client.leases import limit_name
+from deployments.names import OF_A_DESTINATION, POOL, TAG, Body, FlowName, deployment_name, limit_name, mover_queue
 from models.catalogue.destinations import Destination, Host
 from models.cluster.fleet import Mover
 from models.events.outgoing import resource_id
-from rules.catalogue.fields import DEFAULT_GROUP
 from rules.limits import destination_tag
 from rules.names import slug
+from rules.polling import RUN_LENGTH, poll_times
 
-POOL = DEFAULT_GROUP
-TAG = "tradewind"
-QUEUE = "default"  # of each pool: any of its Movers takes runs from it
-HOUSEKEEPING = "housekeeping/tradewind"
 BURST = 1  # seconds: the events within this long start one run, at the end of it
 
-Body = dict[str, Any]
-
-
-class Job(StrEnum):
-    """The flows that every Destination has a deployment of."""
-
-    DISCOVER = "discover"
-    RETRIEVE = "retrieve"
-    DISSEMINATE = "disseminate"
-
-
-TRIGGERS = {Job.DISCOVER: "tradewind.discovery.requested", Job.DISSEMINATE: "tradewind.delivery.requested"}
+TRIGGERS = {FlowName.DISCOVER: "tradewind.discovery.requested", FlowName.DISSEMINATE: "tradewind.delivery.requested"}
 _DESCRIPTIONS = {
-    Job.DISCOVER: "Lists the Acquisition Hosts of {}, and queues what is new for retrieval.",
-    Job.RETRIEVE: "Fetches the files that were discovered for {} into the store.",
-    Job.DISSEMINATE: "Delivers the queue of {}, failing over between its Hosts.",
+    FlowName.DISCOVER: "Lists the Acquisition Hosts of {}, and queues what is new for retrieval.",
+    FlowName.RETRIEVE: "Fetches the files that were discovered for {} into the store.",
+    FlowName.DISSEMINATE: "Delivers the queue of {}, failing over between its Hosts.",
 }
 
 
@@ -54,14 +37,6 @@ class Deployment(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.flow}/{self.body['name']}"
-
-
-def deployment_name(job: Job, destination: str) -> str:
-    return f"{job}/{slug(destination)}"
-
-
-def mover_queue(mover: str) -> str:
-    return f"mover-{slug(mover)}"
 
 
 def work_pool(group: str) -> Body:
@@ -108,8 +83,8 @@ def deployments(
         body = {"name": group, "description": description, "tags": [TAG], "work_pool_name": group}
         yield Deployment("flows.replicate.replicate", body, {})
     for dest in dests:
-        for job in Job:
-            polled = dest.sources.values() if job is Job.DISCOVER and dest.spec.enabled else ()
+        for job in OF_A_DESTINATION:
+            polled = dest.sources.values() if job is FlowName.DISCOVER and dest.spec.enabled else ()
             body = {
                 "name": slug(dest.name),
                 "description": _DESCRIPTIONS[job].format(dest.name),
@@ -133,22 +108,21 @@ def with_choices(form: Body, choices: Mapping[str, Sequence[str]]) -> Body:
 
 
 def _schedule(dest: Destination, host: Host) -> Body:
-    # Each schedule has its own phase, so that a thousand polls don't start in one second.
-    phase = zlib.crc32(f"{dest.name}/{host.name}".encode()) % int(host.spec.acquisition_frequency)
-    anchor = datetime(2026, 1, 1, tzinfo=UTC).timestamp() + phase
-    schedule = {
-        "interval": host.spec.acquisition_frequency,
-        "anchor_date": datetime.fromtimestamp(anchor, UTC).isoformat(),
-        "timezone": "UTC",
-    }
-    return {"slug": slug(host.name), "schedule": schedule, "parameters": {"host": host.name}}
+    """A run for every poll would cost more than the polls, so a short schedule starts one that keeps polling."""
+    times = poll_times(dest.name, host.name, host.spec.acquisition_frequency)
+    parameters: Body = {"host": host.name}
+    if times.is_short:
+        times, parameters = poll_times(dest.name, host.name, RUN_LENGTH), parameters | {"keep_polling": True}
+    anchor = datetime.fromtimestamp(times.anchor, UTC).isoformat()
+    schedule = {"interval": times.interval, "anchor_date": anchor, "timezone": "UTC"}
+    return {"slug": slug(host.name), "schedule": schedule, "parameters": parameters}
 
 
-def trigger_name(job: Job, destination: str) -> str:
+def trigger_name(job: FlowName, destination: str) -> str:
     return f"{deployment_name(job, destination)} on {TRIGGERS[job]}"
 
 
-def trigger(job: Job, destination: str, deployment_id: str) -> Body:
+def trigger(job: FlowName, destination: str, deployment_id: str) -> Body:
     """The automation that starts a deployment on an event from outside."""
     return {
         "name": trigger_name(job, destination),

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from deployments import names
 from deployments.client import api, notifications
 from deployments.client.environment import point_at_server
 from deployments.client.leases import LIMITS
+from deployments.names import Body
 from deployments.sync import objects
 from deployments.sync.drift import drift
-from deployments.sync.objects import Body
 from models.catalogue.destinations import load_destinations
 from models.catalogue.tables import groups, hosts, synced
 from models.cluster.fleet import fleet
@@ -62,17 +63,11 @@ def sync(*, repair: bool = False, reload_flows: bool = False) -> Synced:
 
 def repair_housekeeping() -> None:
     """Housekeeping repairs all else, but can't if it doesn't run. This reads only what it needs in order to."""
-    needed = (synced.c.key == f"deployment {objects.HOUSEKEEPING}") | synced.c.key.startswith(f"queue {objects.POOL}/")
+    needed = (synced.c.key == f"deployment {names.HOUSEKEEPING}") | synced.c.key.startswith(f"queue {names.POOL}/")
     with reading() as db:
         rows = db.execute(sa.select(synced).where(needed)).all()
     if any(_look_up(row.key, SyncedObject(row.prefect_id, row.body)) for row in rows):
         sync(repair=True)
-
-
-def deployment_id(name: str) -> str | None:
-    with reading() as db:
-        found: str | None = db.scalar(sa.select(synced.c.prefect_id).where(synced.c.key == f"deployment {name}"))
-    return found
 
 
 class _Sync:
@@ -82,7 +77,7 @@ class _Sync:
             self._hosts = sorted(db.scalars(sa.select(hosts.c.name)))
             self._groups = sorted(db.scalars(sa.select(groups.c.name)))
             self._written = {row.key: SyncedObject(row.prefect_id, row.body) for row in db.execute(sa.select(synced))}
-            self._pools = {objects.POOL, *self._groups}
+            self._pools = {names.POOL, *self._groups}
             self._queues = objects.queues(each for each in fleet(db).movers.values() if each.group in self._pools)
         self._drifted: dict[str, Drifted] = {}
         self._faults: dict[str, str] = {}  # those of them that are Problems
@@ -106,16 +101,16 @@ class _Sync:
                 "flow_id": flow.prefect_id,
                 "entrypoint": deployment.entrypoint,
                 "parameter_openapi_schema": objects.with_choices(flow.body["form"], deployment.choices),
-                "work_queue_name": objects.QUEUE,
+                "work_queue_name": names.QUEUE,
                 "pull_steps": [],
             }
         deployed = self._match("deployment", bodies)
 
         triggers = [
-            objects.trigger(job, dest.name, deployed[objects.deployment_name(job, dest.name)].prefect_id)
+            objects.trigger(job, dest.name, deployed[names.deployment_name(job, dest.name)].prefect_id)
             for dest in self._dests
             for job in objects.TRIGGERS
-            if job is not objects.Job.DISCOVER or dest.sources
+            if job is not names.FlowName.DISCOVER or dest.sources
         ]
         self._match("automation", {body["name"]: body for body in triggers})
         if repair:
@@ -203,8 +198,8 @@ class _Sync:
         for dest in self._dests:
             group = dest.spec.transfer_group
             needed = [
-                *(f"deployment {objects.deployment_name(job, dest.name)}" for job in objects.Job),
-                *(f"deployment {name}" for name in (objects.HOUSEKEEPING, f"replicate/{group}")),
+                *(f"deployment {names.deployment_name(job, dest.name)}" for job in names.OF_A_DESTINATION),
+                *(f"deployment {name}" for name in (names.HOUSEKEEPING, f"replicate/{group}")),
                 *(f"automation {objects.trigger_name(job, dest.name)}" for job in objects.TRIGGERS),
                 *(f"queue {name}" for name, body in self._queues.items() if body["work_pool_name"] == group),
                 *(f"limit {name}" for name in objects.limits([dest])),

@@ -3,7 +3,7 @@
 import socket
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -34,6 +34,7 @@ class Host:
     id: int
     name: str
     spec: HostSpec
+    loaded_at: float = field(default_factory=time.monotonic)
 
     @property
     def pool(self) -> Pool | None:
@@ -99,9 +100,15 @@ class Destination:
         )
 
     def limits(self, host: Host) -> dict[str, int]:
-        if host.pool is None:
-            return {}
-        return lane_limits(host.pool, self.name, self.spec, host.name, host.spec, settings().max_retrievals)
+        return self._limits.get(host.id, {})
+
+    @cached_property
+    def _limits(self) -> dict[int, dict[str, int]]:
+        return {
+            id: lane_limits(host.pool, self.name, self.spec, host.name, host.spec, settings().max_retrievals)
+            for id, host in self.hosts.items()
+            if host.pool
+        }
 
     def may_start(self, pool: Pool, state: str) -> bool:
         """Whether the Destination, in that state, starts work of that kind. Discovery goes with retrieval."""
@@ -191,6 +198,15 @@ def destination_row(db: Connection, id: int, *, lock: bool = False) -> Destinati
     return cast(DestinationRow, row)
 
 
+_ROWS = sa.select(destinations).where(destinations.c.id.in_(sa.bindparam("ids", expanding=True)))
+_LOCKED_ROWS = _ROWS.order_by(destinations.c.id).with_for_update(key_share=True)
+
+
+def lock_destinations(db: Connection, ids: Iterable[int]) -> dict[int, DestinationRow]:
+    """Those that still exist. Always in the order of their ids, so that two transactions can't deadlock."""
+    return {row.id: cast(DestinationRow, row) for row in db.execute(_LOCKED_ROWS, {"ids": list(ids)})}
+
+
 def current(db: Connection, dest: Destination, row: DestinationRow) -> Destination:
     """`feed`, or its newer revision."""
     return dest if dest.revision == row.revision else load_destinations(db, [dest.id])[0]
@@ -204,12 +220,31 @@ def save_selection(db: Connection, id: int, selection: Selection) -> None:
     update_destination(db, id, selection=asdict(selection))
 
 
-_LINES = sa.select(associations).where(associations.c.destination_id == sa.bindparam("id"))
+_LINES = sa.select(associations).where(associations.c.destination_id.in_(sa.bindparam("ids", expanding=True)))
 
 
 def lines(db: Connection, destination_id: int) -> dict[int, AssociationRow]:
     """The state of each of a Destination's Hosts, by Host id."""
-    return {row.host_id: cast(AssociationRow, row) for row in db.execute(_LINES, {"id": destination_id})}
+    return lines_of(db, [destination_id])[destination_id]
+
+
+def lines_of(db: Connection, destination_ids: list[int]) -> dict[int, dict[int, AssociationRow]]:
+    found: dict[int, dict[int, AssociationRow]] = {id: {} for id in destination_ids}
+    for row in db.execute(_LINES, {"ids": destination_ids}) if destination_ids else ():
+        found[row.destination_id][row.host_id] = cast(AssociationRow, row)
+    return found
+
+
+_REQUESTED = (
+    sa.select(*associations.c["destination_id", "host_id"], destinations.c.state)
+    .join(destinations)
+    .where(associations.c.discovery_requested_at.is_not(None), associations.c.discovery_run_id.is_(None))
+)
+
+
+def requested_discoveries(db: Connection) -> list[tuple[int, int, str]]:
+    """The Destination, the Host and the Destination's state, for each request that no cycle is seeing to."""
+    return [(row.destination_id, row.host_id, row.state) for row in db.execute(_REQUESTED)]
 
 
 def line_is(destination_id: int, host_id: int) -> sa.ColumnElement[bool]:

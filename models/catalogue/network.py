@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from models.catalogue.destinations import Destination, load_destinations
 from models.catalogue.tables import destinations
 from rules.aliases import Graph, Routing, Schedulers, route
-from rules.errors import InputError
+from rules.errors import RemovedError
 from rules.scheduling import Terms
 
 _REVISIONS = sa.select(*destinations.c["id", "revision"]).where(
@@ -42,7 +42,7 @@ def load_network(db: Connection, origin_id: int, known: Network | None = None) -
         if revisions == {id: revision for id, revision in db.execute(_REVISIONS, {"ids": list(revisions)})}:
             return known
     if not (reached := load_destinations(db, [origin_id])):
-        raise InputError("the Destination has been removed")
+        raise RemovedError("the Destination has been removed")
     origin = reached[0]
     dests: dict[str, Destination] = {}
     while reached:

@@ -35,6 +35,7 @@ class DestinationRow(Table, table=True):
     failures_told_at: float = 0.0
     overwrite_told_at: float = 0.0
     last_transfer_at: float | None = None
+    woken_at: float = 0.0  # see models.cluster.wake
 
 
 class AssociationRow(SQLModel, table=True):

@@ -106,18 +106,19 @@ def _doable(store_id: str) -> sa.Select[int]:
     return sa.select(copy_jobs.c.id).join(files).where(free, (files.c.store == store_id) | here)
 
 
-def has_jobs(db: Connection, store_id: str) -> bool:
-    return db.scalar(_doable(store_id).limit(1)) is not None
-
-
-def hosts_with_jobs(db: Connection, store_id: str) -> list[int]:
-    return list(db.scalars(_doable(store_id).with_only_columns(copy_jobs.c.host_id).distinct()))
+def waiting_jobs(db: Connection, store_id: str, most: int) -> dict[int, int]:
+    """By Host, how many copies could be made from that store now, counting no further than `most`."""
+    doable = _doable(store_id)
+    hosts = db.scalars(doable.with_only_columns(copy_jobs.c.host_id).distinct()).all()
+    return {id: len(db.scalars(doable.where(copy_jobs.c.host_id == id).limit(most)).all()) for id in hosts}
 
 
 def claim(db: Connection, store_id: str, host_id: int, run_id: str, most: int) -> list[CopyJob]:
     head = _doable(store_id).where(copy_jobs.c.host_id == host_id).order_by(copy_jobs.c.id).limit(most)
     mine = claimed(head, copy_jobs)
-    ids = db.scalars(copy_jobs.update().where(mine).values(run_id=run_id).returning(copy_jobs.c.id)).all()
+    ids = db.scalars(
+        copy_jobs.update().where(mine).values(run_id=run_id, not_before=time.time()).returning(copy_jobs.c.id)
+    ).all()
     query = sa.select(
         *copy_jobs.c["id", "file_id", "store", "host_id"], *files.c["copy_key", "size", "checksum", "seal"]
     ).join(files)
@@ -134,6 +135,12 @@ def done(db: Connection, made: Sequence[CopyJob]) -> None:
     insert_new(db, replicas, [{"file_id": each.file_id, "store": each.store} for each in made if each.file_id in kept])
     discard(db, [(each.store, each.copy.key) for each in made if each.file_id not in kept])
     db.execute(copy_jobs.delete().where(copy_jobs.c.id.in_([each.id for each in made])))
+
+
+def unclaim(db: Connection, run_id: str, since: float) -> None:
+    """Let go of the jobs that an owner has claimed since then."""
+    mine = (copy_jobs.c.run_id == run_id) & (copy_jobs.c.not_before >= since)
+    db.execute(copy_jobs.update().where(mine).values(run_id=None))
 
 
 def put_off(db: Connection, ids: Sequence[int], seconds: float, error: str | None) -> None:

@@ -12,8 +12,9 @@ from models.catalogue.tables import groups
 from models.cluster.tables import movers
 from models.db.ledger import reading, upsert, writing
 from models.settings import settings
-from models.storage import absences, store
+from models.storage import store
 from models.storage.store import BACKUP as BACKUP
+from models.storage.tables import mover_absences
 from rules.catalogue.group_checks import proxy_hosts
 from rules.catalogue.specs import Catalogue
 
@@ -100,8 +101,8 @@ def forget_fleet() -> None:
 
 
 _MOVERS = (
-    sa.select(*movers.c["name", "group", "store", "heartbeat_at"], absences.of_movers.c.cause)
-    .outerjoin(absences.of_movers, absences.of_movers.c.mover == movers.c.name)
+    sa.select(*movers.c["name", "group", "store", "heartbeat_at"], mover_absences.c.cause)
+    .outerjoin(mover_absences, mover_absences.c.mover == movers.c.name)
     .order_by(movers.c.name)
 )
 

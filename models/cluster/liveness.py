@@ -4,26 +4,13 @@ import time
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
-from sqlmodel import Field, SQLModel
 
 from models.catalogue.tables import destinations
 from models.cluster.fleet import fleet
+from models.cluster.tables import monitors
 from models.db.ledger import lock, reading, upsert, writing
 from models.settings import settings
 from rules.catalogue.fields import DEFAULT_GROUP
-
-
-class MonitorRow(SQLModel, table=True):
-    """Its one row names the active monitor. Each machine runs one, and the others stand by."""
-
-    __tablename__ = "monitor"
-
-    id: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
-    name: str  # that of the Mover beside it
-    heartbeat_at: float
-
-
-monitors = SQLModel.metadata.tables["monitor"]
 
 
 def active_monitor(db: Connection) -> str | None:

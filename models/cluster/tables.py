@@ -21,27 +21,21 @@ class Run(SQLModel, table=True):
 
     id: str = Field(primary_key=True)
     job: str
-    destination_id: int | None = Field(default=None, sa_type=sa.BigInteger, index=True)
-    flow_run_id: str | None = None
     mover: str
     store: str
     started_at: float
     heartbeat_at: float
-    closing: bool = False  # it takes no new work
     dead: bool = False  # what it owned was taken back, and it may record nothing more
 
 
-class WakeUp(SQLModel, table=True):
-    """A run that has been asked for and has not started yet."""
+class Pause(SQLModel, table=True):
+    """See models.cluster.pauses."""
 
-    destination_id: int = refers("destination", primary_key=True)
-    job: str = Field(primary_key=True)
-    mover: str = Field(primary_key=True)  # empty for any
-    asked_at: float
+    key: str = Field(primary_key=True)
 
 
 class SlotRow(Table, table=True):
-    """A lane's slot, or its place in the wait for one. See rules.limits.Seat."""
+    """A lane's slot, or its place in the wait for one. See rules.limits.SlotRequest."""
 
     __tablename__ = "slot"
 
@@ -84,9 +78,20 @@ class Discard(Table, table=True):
     not_before: float
 
 
+class MonitorRow(SQLModel, table=True):
+    """Its one row names the active monitor. Each machine runs one, and the others stand by."""
+
+    __tablename__ = "monitor"
+
+    id: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
+    name: str  # that of the Mover beside it
+    heartbeat_at: float
+
+
+monitors = SQLModel.metadata.tables["monitor"]
 movers = SQLModel.metadata.tables["mover"]
 runs = SQLModel.metadata.tables["run"]
-wake_ups = SQLModel.metadata.tables["wakeup"]
+pauses = SQLModel.metadata.tables["pause"]
 slots = SQLModel.metadata.tables["slot"]
 replicas = SQLModel.metadata.tables["replica"]
 copy_jobs = SQLModel.metadata.tables["errand"]

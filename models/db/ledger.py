@@ -1,6 +1,6 @@
 """Opening the ledger, and its transactions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import islice
@@ -38,21 +38,9 @@ def writing() -> AbstractContextManager[Connection]:
     return _connected(engine(), write=True)
 
 
-@contextmanager
-def unlocked(db: Connection) -> Iterator[None]:
-    """Commit a transaction, let other writers in for the block, and begin another."""
-    db.commit()
-    db.get_execution_options()["turn"].close()
-    yield
-    _begin(db)
-
-
-def _begin(db: Connection) -> None:
-    """Outside this, each statement stands alone, which spares a reader two round trips."""
-    if db.dialect.name == "sqlite":
-        sqlite.begin(db, db.get_execution_options()["turn"])
-    else:
-        db.exec_driver_sql("BEGIN")
+def after_commit(db: Connection, action: Callable[[], None]) -> None:
+    """Have it called once, if the transaction commits."""
+    db.get_execution_options()["after_commit"].add(action)
 
 
 def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
@@ -99,11 +87,15 @@ def lock(db: Connection, topic: str) -> None:
 
 @contextmanager
 def _connected(engine: sa.Engine, *, write: bool) -> Iterator[Connection]:
+    actions: set[Callable[[], None]] = set()
     try:
         with engine.connect() as db, ExitStack() as turn:
-            if write:
-                _begin(db.execution_options(turn=turn))
-            yield db
+            # Outside a transaction each statement stands alone, which spares a reader two round trips.
+            if write and db.dialect.name == "sqlite":
+                sqlite.begin(db, turn)
+            elif write:
+                db.exec_driver_sql("BEGIN")
+            yield db.execution_options(after_commit=actions) if write else db
             db.commit()
     except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
         cause = str(error.orig).strip().splitlines()[0]
@@ -114,6 +106,8 @@ def _connected(engine: sa.Engine, *, write: bool) -> Iterator[Connection]:
         if sqlite.is_damage(error.orig):
             raise sqlite.damaged(engine.url, error.orig) from error
         raise
+    for action in actions:
+        action()
 
 
 @cache
@@ -131,7 +125,7 @@ def engine() -> sa.Engine:
         # A frozen process must not keep its locks.
         options = f"-c idle_in_transaction_session_timeout={settings().dead_after * 500:.0f}ms"
         arguments = {"connect_timeout": 10, "options": options, "autocommit": True}
-        engine = sa.create_engine(url, connect_args=arguments, pool_size=4, max_overflow=2, pool_pre_ping=True)
+        engine = sa.create_engine(url, connect_args=arguments, pool_size=4, max_overflow=6, pool_pre_ping=True)
     with ExitStack() as on_failure:
         on_failure.callback(engine.dispose)
         with _connected(engine, write=False) as db:

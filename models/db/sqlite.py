@@ -16,6 +16,8 @@ from rules.errors import LedgerError, UnavailableError
 
 PATIENCE = 60  # seconds to wait for another writer
 
+_writer = threading.Lock()  # a process's threads wait here, so that it has one place in the line of processes
+
 
 def create_engine(url: sa.URL) -> sa.Engine:
     def prepare(connection: Any, _: object) -> None:
@@ -25,7 +27,7 @@ def create_engine(url: sa.URL) -> sa.Engine:
         for pragma in ("synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 67108864"):
             connection.execute(f"PRAGMA {pragma}")
 
-    engine = sa.create_engine(url, connect_args={"timeout": PATIENCE}, max_overflow=-1)
+    engine = sa.create_engine(url, connect_args={"timeout": PATIENCE}, pool_size=12, max_overflow=-1)
     sa.event.listen(engine, "connect", prepare)
     return engine
 
@@ -54,6 +56,9 @@ def begin(db: sa.Connection, turn: ExitStack) -> None:
     SQLite's own waiters poll, so a busy writer keeps the others out, and dozens of them burn the CPU that it needs.
     """
     turn.enter_context(suspension.put_off())
+    if not _writer.acquire(timeout=PATIENCE):
+        raise _kept_waiting()
+    turn.callback(_writer.release)
     turn.enter_context(_locked(f"{db.engine.url.database}-turn"))
     turn.callback(db.rollback)
     db.exec_driver_sql("BEGIN IMMEDIATE")  # one that read first could not become a writer later
@@ -89,5 +94,9 @@ def _wait_for(descriptor: int) -> None:
     except BaseException as error:
         turn.add_done_callback(lambda _: os.close(descriptor))
         if isinstance(error, TimeoutError):
-            raise UnavailableError(f"the ledger can't be used: another writer has held it for {PATIENCE} s") from None
+            raise _kept_waiting() from None
         raise
+
+
+def _kept_waiting() -> UnavailableError:
+    return UnavailableError(f"the ledger can't be used: another writer has held it for {PATIENCE} s")

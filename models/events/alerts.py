@@ -6,31 +6,16 @@ from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
-from sqlmodel import Field
 
 from models.catalogue.tables import destinations
-from models.db.columns import Id, Table
 from models.db.ledger import reading, writing
 from models.db.portable import among
+from models.events.tables import Alert, alerts
 from rules.catalogue.destinations import Notifications
 from rules.events import ALARMS
 
 MOST = 1000  # that wait for one Destination
 LONGEST_PAUSE = 60  # seconds between tries. The first is 1, and each is twice the last
-
-
-class Alert(Table, table=True):
-    id: int = Field(primary_key=True, sa_type=Id)
-    destination_id: int = Field(foreign_key="destination.id", ondelete="CASCADE", sa_type=Id, index=True)
-    event: dict[str, Any] = Field(sa_type=sa.JSON)  # as in the outbox
-    is_alarm: bool  # the others are dropped first
-    tries: int = 0
-    tried_at: float = 0.0
-    error: str | None = None  # of the last try; never quotes the block or the receiver
-    rejected: bool = False  # the receiver objected to its content, so it must not hold up the others
-
-
-alerts = Table.metadata.tables["alert"]
 
 
 class AlertBacklog(NamedTuple):

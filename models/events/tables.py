@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
 import models.catalogue.tables  # noqa: F401 - these refer to them
-from models.db.columns import RawText, Table, new_id, refers
+from models.db.columns import Id, RawText, Table, new_id, refers
 
 
 class Alarm(SQLModel, table=True):
@@ -39,6 +39,18 @@ class Outbox(Table, table=True):
     sent_at: float | None = None
 
 
+class Alert(Table, table=True):
+    id: int = Field(primary_key=True, sa_type=Id)
+    destination_id: int = Field(foreign_key="destination.id", ondelete="CASCADE", sa_type=Id, index=True)
+    event: dict[str, Any] = Field(sa_type=sa.JSON)  # as in the outbox
+    is_alarm: bool  # the others are dropped first
+    tries: int = 0
+    tried_at: float = 0.0
+    error: str | None = None  # of the last try; never quotes the block or the receiver
+    rejected: bool = False  # the receiver objected to its content, so it must not hold up the others
+
+
+alerts = SQLModel.metadata.tables["alert"]
 alarms = SQLModel.metadata.tables["alarm"]
 problems = SQLModel.metadata.tables["problem"]
 outbox = SQLModel.metadata.tables["outbox"]

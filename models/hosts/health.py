@@ -1,11 +1,13 @@
 """How each Host is doing for a Destination, with one event when an outage starts and one when it ends."""
 
 import time
+from collections.abc import Sequence
 
+import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.catalogue.destinations import Destination, lines, update_line
-from models.catalogue.tables import AssociationRow
+from models.catalogue.tables import AssociationRow, associations
 from models.events.outgoing import give
 from rules.events import Event
 
@@ -43,3 +45,20 @@ def note_success(db: Connection, dest: Destination, host_id: int) -> None:
         give(db, Event.HOST_RECOVERED, dest.name, f"{host.name} works again", host=host.name)
     if line.failures or now - line.last_success_at > 0.5:
         update_line(db, dest.id, host.id, error=None, failures=0, retry_at=0, down_since=None, last_success_at=now)
+
+
+_WORKED = (
+    associations.update()
+    .where(
+        associations.c.destination_id == sa.bindparam("destination"),
+        associations.c.host_id == sa.bindparam("host"),
+        associations.c.down_since.is_(None),
+    )
+    .values(error=None, failures=0, retry_at=0)
+)
+
+
+def note_routine_successes(db: Connection, worked: Sequence[tuple[int, int]]) -> None:
+    """`note_success` for many (Destination, Host) that are in no outage."""
+    if rows := [{"destination": dest, "host": host, "last_success_at": time.time()} for dest, host in worked]:
+        db.execute(_WORKED, rows)

@@ -7,12 +7,21 @@ from sqlalchemy import Connection
 
 from models.hosts.tables import stale_temporaries
 
-_ON_HOST = sa.select(*stale_temporaries.c["id", "path"]).where(stale_temporaries.c.host_id == sa.bindparam("host"))
+_ON_HOSTS = sa.select(*stale_temporaries.c["host_id", "id", "path"]).where(
+    stale_temporaries.c.host_id.in_(sa.bindparam("hosts", expanding=True))
+)
+
+
+def on_hosts(db: Connection, host_ids: Iterable[int]) -> dict[int, dict[int, str]]:
+    """For each Host, paths by id."""
+    found: dict[int, dict[int, str]] = {id: {} for id in host_ids}
+    for host_id, id, path in db.execute(_ON_HOSTS, {"hosts": list(found)}):
+        found[host_id][id] = path
+    return found
 
 
 def on_host(db: Connection, host_id: int) -> dict[int, str]:
-    """Paths by id."""
-    return {id: path for id, path in db.execute(_ON_HOST, {"host": host_id})}
+    return on_hosts(db, [host_id])[host_id]
 
 
 def hosts_with_any(db: Connection, before: float) -> list[int]:

@@ -1,11 +1,10 @@
 """Files that kill the process which moves them.
 
-A crash counts against every file that was in flight. One that was in flight at two crashes in a row is a suspect,
-and its run moves nothing else while it is tried. If it goes on crashing alone, it is put off.
+A crash counts against every file that was in flight. One that was in flight at two crashes in a row is a suspect.
+A process tries one suspect at a time, and a crash meanwhile counts against that file alone, until it is put off.
 """
 
 import time
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -13,37 +12,50 @@ from sqlalchemy import Connection
 from models.catalogue.destinations import load_destinations
 from models.events.outgoing import give
 from models.queue import failures
-from models.queue.moves import Where, move, requeue
+from models.queue.moves import move, requeue
 from models.queue.records import note_failed
 from models.queue.tables import SUSPECT, transfers
 from rules.events import Event
 from rules.statuses import Status
 from rules.units import format_duration
 
-PUT_OFF_AT = 4  # crashes in a row: two that may have been another file's doing, and two alone
+SUSPECT_AT = 2  # crashes in a row
+PUT_OFF_AT = 4  # two that may have been another file's doing, and two as the suspect
 ONE_MORE = transfers.c.crashes + 1
+ALLOWED = transfers.c.crashes < sa.bindparam("crashes_below")
 
-_SUSPECTS = sa.select(*transfers.c["id", "run_id"]).where(
-    sa.text(SUSPECT), transfers.c.destination_id == sa.bindparam("destination")
-)
-
-
-def claimable(db: Connection, run_id: str, due: Where, parameters: dict[str, Any]) -> list[int] | None:
-    """The only transfers that a run may claim now; None if there is no suspect to keep apart.
-
-    `due` selects the run's queue, with those `parameters`, which name the `destination`.
-    """
-    if not (suspects := db.execute(_SUSPECTS, parameters).all()):
-        return None
-    if any(each.run_id == run_id for each in suspects):
-        return []
-    if (next_one := db.scalar(_SUSPECTS.where(due).order_by(transfers.c.id).limit(1), parameters)) is None:
-        return None
-    return [] if db.scalar(sa.select(transfers.c.id).where(transfers.c.run_id == run_id).limit(1)) else [next_one]
+_IN_FLIGHT = sa.select(transfers.c.id).where(sa.text(SUSPECT), transfers.c.run_id == sa.bindparam("owner")).limit(1)
 
 
-def put_off_culprits(db: Connection, run_id: str) -> None:
-    """A run has crashed. The Destination's row must be locked."""
+class Suspects:
+    """Keeps one transaction's claims to one suspect in flight."""
+
+    def __init__(self, db: Connection, run_id: str) -> None:
+        self.in_flight = db.scalar(_IN_FLIGHT, {"owner": run_id}) is not None
+
+    def parameters(self) -> dict[str, int]:
+        """For `ALLOWED`."""
+        return {"crashes_below": SUSPECT_AT if self.in_flight else 1 << 30}
+
+    def admit(self, crashes: int, *, ahead: bool) -> bool:
+        """Whether a file may be claimed. One that is claimed `ahead` would take the blame while it only waited."""
+        if crashes < SUSPECT_AT:
+            return True
+        if self.in_flight or ahead:
+            return False
+        self.in_flight = True
+        return True
+
+
+def blame(db: Connection, run_id: str) -> sa.ColumnElement[int]:
+    """A process has crashed. Returns the count of crashes that its files now have."""
+    if not Suspects(db, run_id).in_flight:
+        return ONE_MORE
+    _put_off_culprits(db, run_id)
+    return sa.case((transfers.c.crashes >= SUSPECT_AT, ONE_MORE), else_=transfers.c.crashes)
+
+
+def _put_off_culprits(db: Connection, run_id: str) -> None:
     culprits = sa.select(transfers).where(transfers.c.run_id == run_id, ONE_MORE >= PUT_OFF_AT)
     for row in db.execute(culprits).all():
         [dest], this = load_destinations(db, [row.destination_id]), transfers.c.id == row.id

@@ -10,11 +10,12 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from models.catalogue.destinations import Destination, current
+from models.catalogue.destinations import Destination, current, lock_destinations
 from models.catalogue.network import Network
 from models.catalogue.tables import DestinationRow, destinations
 from models.cluster import copies
 from models.cluster.fleet import fleet
+from models.cluster.wake import wake
 from models.db.ledger import insert_all
 from models.events.outgoing import give
 from models.queue import failures
@@ -114,9 +115,9 @@ def copy_columns(copy: store.Copy) -> Columns:
     return {"copy_key": copy.key, "size": copy.size, "checksum": copy.checksum, "seal": copy.seal, "store": copy.store}
 
 
-def secure(run_id: str, arrivals: Sequence[Arrival]) -> None:
+def secure(arrivals: Sequence[Arrival]) -> None:
     """Put their copies on stable storage, before the ledger names them. Those on a Backup Host already are."""
-    store.sync(run_id, [each.file["copy_key"] for each in arrivals if each.file["store"] is None])
+    store.sync([each.file["copy_key"] for each in arrivals if each.file["store"] is None])
 
 
 def terms_columns(dest: Destination, terms: Terms, seen_at: float) -> Columns:
@@ -159,9 +160,7 @@ def over_limit(dest: Destination, size: int | None, pending: int) -> str | None:
 
 
 def lock_network(db: Connection, network: Network) -> dict[int, DestinationRow]:
-    """Always in the order of their ids, so that two intakes can't deadlock."""
-    rows = db.execute(_LOCK, {"ids": [dest.id for dest in network.dests.values()]})
-    return {row.id: cast(DestinationRow, row) for row in rows}
+    return lock_destinations(db, (dest.id for dest in network.dests.values()))
 
 
 def take_in(db: Connection, network: Network, arrivals: Sequence[Arrival], note: str) -> list[Receipt]:
@@ -216,6 +215,7 @@ class _Intake:
                 if dest := self._dests.get(name):
                     self._turn_away(index, dest, arrival.terms, problem)
         self._write()
+        wake(self._db, self._stored.keys())
         return self._receipts
 
     def _is_unrouted(self, routing: Routing) -> bool:
@@ -347,6 +347,9 @@ class _Intake:
             if entry.dest.name == self._origin:
                 receipt = self._receipts[entry.arrival]
                 receipt.id, receipt.scheduled_at = id, entry.columns["scheduled_at"]
+        for entry in self._entries:
+            if entry.retrieval and self._receipts[entry.arrival].outcome is Outcome.QUEUED:
+                self._receipts[entry.arrival].id = entry.retrieval.id
         self._move_retrievals()
         self._count_stored()
         for dest in self._dests.values():
@@ -406,12 +409,6 @@ class _Intake:
 
 
 _IDS: Any = sa.bindparam("ids", expanding=True)
-_LOCK = (
-    sa.select(destinations)
-    .where(destinations.c.id.in_(_IDS))
-    .order_by(destinations.c.id)
-    .with_for_update(key_share=True)
-)
 _LATEST = (
     sa.select(
         *transfers.c["destination_id", "target", "product", "id", "status", "seen_at", "first_seen_at"],

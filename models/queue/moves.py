@@ -22,7 +22,9 @@ Note = str | Callable[[Transfer], str]
 NOW = sa.bindparam("now", callable_=lambda: time.time(), type_=sa.Float)
 THESE = transfers.c.id.in_(sa.bindparam("ids", expanding=True))
 OWNED = THESE & (transfers.c.run_id == sa.bindparam("owner"))
-ONE_TRANSFER = transfers.update().where(transfers.c.id == sa.bindparam("one"))
+ONE = transfers.c.id == sa.bindparam("one")
+ONE_TRANSFER = transfers.update().where(ONE)
+_THOSE = sa.select(transfers).where(THESE)
 _NEW_HISTORY = history.insert()
 
 
@@ -51,11 +53,23 @@ class Move:
     """
 
     def __init__(self, where: Where, to: Status, **values: Any) -> None:
-        self._statement = _moving(where, to, values).returning(transfers)
+        self._update = _moving(where, to, values)
+        self._statement = self._update.returning(transfers)
 
     def __call__(self, db: Connection, note: Note, **parameters: Any) -> list[Transfer]:
         """Returns the rows as they now are."""
         moved = cast(list[Transfer], db.execute(self._statement, parameters).all())
+        write_history(db, moved, note)
+        return moved
+
+    def each(self, db: Connection, note: Note, parameters: Sequence[dict[str, Any]]) -> list[Transfer]:
+        """For locked rows that `ONE` selects, each with parameters of its own. They are returned in that order."""
+        if not parameters:
+            return []
+        db.execute(self._update, parameters)
+        ids = [each["one"] for each in parameters]
+        found = {row.id: cast(Transfer, row) for row in db.execute(_THOSE, {"ids": ids})}
+        moved = [found[id] for id in ids]
         write_history(db, moved, note)
         return moved
 

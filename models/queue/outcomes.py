@@ -1,161 +1,93 @@
 """What each delivery attempt leads to: for the file, for the Host, and for the selection."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import cast
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from models.catalogue.destinations import (
     Destination,
-    Host,
     current,
-    destination_row,
     lines,
+    lock_destinations,
     save_selection,
     update_destination,
 )
+from models.catalogue.tables import DestinationRow, destinations
 from models.cluster import copies
 from models.cluster.fleet import fleet
 from models.cluster.runs import check_owner
-from models.db import ledger
+from models.db.portable import among
 from models.events.outgoing import give
 from models.hosts import health
 from models.queue import attempts, failures, marks
 from models.queue.attempts import Ending
-from models.queue.deliveries import end_offers, wait_for
+from models.queue.deliveries import Assignment, end_offers, wait_for
 from models.queue.moves import (
-    NOW,
-    ONE_TRANSFER,
-    OWNED,
-    Move,
     Where,
     move,
-    note_all,
     note_stale_temporaries,
     owned,
     requeue,
 )
-from models.queue.reach import Reach, is_open
+from models.queue.reach import is_open
 from models.queue.tables import DELIVERABLE, SELECTED, Transfer, transfers
 from rules import failover
 from rules.events import Event
-from rules.facts import HostFacts
 from rules.failover import Selection, Tries
 from rules.limits import Pool
 from rules.statuses import State, Status
-from rules.units import HOUR, counted, format_duration
+from rules.units import counted, format_duration
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """What a lane was given its slot for. It ends when any of this changes."""
-
-    dest: Destination
-    host: Host
-    via: int  # SELECTED, or the Host's id for files that only it may take
-    turn: int = 0
-    on_trial: bool = False  # the Host has been failing, so one lane at a time tries it
-    reach: Reach | None = None
-    proxy: Host | None = None  # when this is the continental Mover of that Proxy Host
-
-    @cached_property
-    def facts(self) -> HostFacts:
-        return self.dest.facts(self.host)
+def lock_dispatches(db: Connection, run_id: str, dests: Collection[Destination]) -> dict[int, "Dispatch"]:
+    """For those that still exist. Raises `InterruptError` if the owner has been given up for dead."""
+    rows = lock_destinations(db, {dest.id for dest in dests})
+    check_owner(db, run_id)
+    return {dest.id: Dispatch(db, dest, rows[dest.id], run_id) for dest in dests if dest.id in rows}
 
 
-@dataclass(frozen=True)
-class Delivered:
-    transfer: Transfer
-    assignment: Assignment
-    name: str
-    verified: str
-    size: int  # as sent
-    read_from: str | None = None
-    replaces: Transfer | None = None  # a different file, which was delivered to the same path
-
-    def attempt(self, row: Transfer) -> attempts.Row:
-        path = self.assignment.host.spec.address.locate(self.name)
-        return attempts.of(row, Ending.DELIVERED, path, self.size, verified=self.verified)
+def note_successes(db: Connection, dispatches: Mapping[int, "Dispatch"], worked: Mapping[Assignment, bool]) -> None:
+    """Files were delivered on those assignments. `worked` says of each whether they were all marks."""
+    routine = []
+    for assignment, only_marks in worked.items():
+        if (dispatch := dispatches.get(assignment.dest.id)) is None:
+            continue
+        if dispatch.is_routine(assignment):
+            routine.append((assignment.dest.id, assignment.host.id))
+        else:
+            dispatch.worked(assignment, only_marks=only_marks)
+    health.note_routine_successes(db, routine)
+    concerned = among(destinations.c.id, {assignment.dest.id for assignment in worked})
+    db.execute(destinations.update().where(concerned), {"last_transfer_at": time.time()})
 
 
 class Dispatch:
     """A Destination's dissemination, locked for one transaction."""
 
-    def __init__(self, db: Connection, dest: Destination, run_id: str) -> None:
-        """Raises `InterruptError` if the run has been given up for dead."""
-        self.db, self.dest, self._run_id = db, dest, run_id
-        self._lock()
-
-    def _lock(self) -> None:
-        self._row = destination_row(self.db, self.dest.id, lock=True)
-        check_owner(self.db, self._run_id)
-        self._state = self._row.state
-        self.dest = current(self.db, self.dest, self._row)
-        self.selection = Selection(**self._row.selection)
-
-    @contextmanager
-    def unlocked(self) -> Iterator[None]:
-        """Commit what has been done, and begin again after the block."""
-        with ledger.unlocked(self.db):
-            yield
-        self._lock()
+    def __init__(self, db: Connection, dest: Destination, row: DestinationRow, run_id: str) -> None:
+        self.db, self.dest, self._run_id, self._state = db, current(db, dest, row), run_id, row.state
+        self.selection = Selection(**row.selection)
 
     def stands(self, assignment: Assignment) -> bool:
         """Whether a lane may start another file."""
         unchanged = assignment.dest.revision == self.dest.revision and assignment.turn == self.selection.turn
         return unchanged and self.dest.may_start(Pool.DISSEMINATION, self._state) and not self.dest.opens_at()
 
-    def delivered(self, done: Sequence[Delivered]) -> None:
-        """Record files that their Hosts acknowledged."""
-        by_id = {each.transfer.id: each for each in done}
-        now = time.time()
+    def is_routine(self, assignment: Assignment) -> bool:
+        """Whether a success on it leaves the selection as it is, and ends no outage."""
+        troubled = self.selection.failures or self.selection.passes or self.selection.fallback or assignment.on_trial
+        return not (troubled or assignment.proxy or assignment.via != SELECTED or not self.stands(assignment))
 
-        def note(row: Transfer) -> str:
-            each = by_id[row.id]
-            took = format_duration(now - (row.started_at or now))
-            origin = f"; read from {each.read_from}" if each.read_from else ""
-            return (
-                f"delivered to {each.assignment.host.name} as {each.name} in {took}{origin}; verified: {each.verified}"
-            )
-
-        record = _DONE_AND_LET_GO if self.dest.spec.delete_on_success else _DONE
-        rows = record(self.db, note, ids=list(by_id), owner=self._run_id)
-        names = [{"one": row.id, "delivered": by_id[row.id].name} for row in rows if by_id[row.id].name != row.target]
-        if names:
-            self.db.execute(ONE_TRANSFER, names)
-        attempts.record(self.db, (by_id[row.id].attempt(row) for row in rows))
-        self._note_overwrites([by_id[row.id] for row in rows if by_id[row.id].replaces])
-        if not_lately := now - (self._row.last_transfer_at or 0) > 0.5:
-            update_destination(self.db, self.dest.id, last_transfer_at=now)
-        marks_first = sorted(done, key=lambda each: not each.transfer.mark)
-        routine = not (not_lately or self.selection.failures or self.selection.passes or self.selection.fallback)
-        for assignment, only_marks in {
-            id(each.assignment): (each.assignment, each.transfer.mark) for each in marks_first
-        }.values():
-            if assignment.proxy:
-                health.note_success(self.db, self.dest, assignment.proxy.id)
-            if only_marks and assignment.via != SELECTED:  # they followed their files, and no other Host refused them
-                health.note_success(self.db, self.dest, assignment.host.id)
-            elif not routine or assignment.on_trial:
-                self._host_worked(assignment.host.id, assignment.via)
-
-    def _note_overwrites(self, done: Sequence[Delivered]) -> None:
-        """In both histories, and in an event at most once an hour: a Directory may do it to every file."""
-        for each in done:
-            new, old = each.transfer, cast(Transfer, each.replaces)
-            where = f"{each.name} on {each.assignment.host.name}"
-            note_all(self.db, [old.id], f"overwritten by {new.target} (transfer {new.id}), as {where}")
-            note_all(self.db, [new.id], f"overwrote {old.target} (transfer {old.id}), as {where}")
-            if time.time() - destination_row(self.db, self.dest.id).overwrite_told_at > HOUR:
-                update_destination(self.db, self.dest.id, overwrite_told_at=time.time())
-                message = f"{new.target} overwrote {old.target}: the Directory gives both the path {where}"
-                details = {"host": each.assignment.host.name, "targets": [old.target, new.target]}
-                give(self.db, Event.OVERWRITTEN, self.dest.name, message, **details)
+    def worked(self, assignment: Assignment, *, only_marks: bool) -> None:
+        if assignment.proxy:
+            health.note_success(self.db, self.dest, assignment.proxy.id)
+        if only_marks and assignment.via != SELECTED:  # they followed their files, and no other Host refused them
+            health.note_success(self.db, self.dest, assignment.host.id)
+        else:
+            self._host_worked(assignment.host.id, assignment.via)
 
     def _host_worked(self, host_id: int, via: int) -> None:
         dest = self.dest
@@ -195,9 +127,9 @@ class Dispatch:
         )
         return False
 
-    def outdated(self, transfer: Transfer, newer: Transfer) -> None:
+    def outdated(self, transfer: Transfer, newer_id: int) -> None:
         """The path that it would go to has a newer product."""
-        reason = f"superseded: the newer transfer {newer.id} went to the same path; `requeue --force` replaces that"
+        reason = f"superseded: the newer transfer {newer_id} went to the same path; `requeue --force` replaces that"
         stopped = move(self.db, owned(self._run_id, transfer.id), Status.STOP, reason, error=reason, temporary=None)
         failures.note(self.db, self.dest.id, [row.id for row in stopped])
 
@@ -339,7 +271,3 @@ class Dispatch:
             end_offers(self.db, self.dest.id)
         self.selection = selection
         save_selection(self.db, self.dest.id, selection)
-
-
-_DONE = Move(OWNED, Status.DONE, error=None, temporary=None)
-_DONE_AND_LET_GO = Move(OWNED, Status.DONE, error=None, temporary=None, purge_at=NOW)

@@ -10,12 +10,14 @@ from sqlalchemy import Connection
 
 from models.catalogue.destinations import Destination, Host
 from models.catalogue.network import Network
+from models.catalogue.tables import destinations
 from models.cluster import copies
+from models.cluster.wake import wake
 from models.db.ledger import batches, insert_all
 from models.db.portable import among
 from models.queue import attempts, crashes, failures, marks
 from models.queue.attempts import Ending
-from models.queue.deliveries import Claim, with_files
+from models.queue.deliveries import Claim, Demand, with_files
 from models.queue.intake import Arrival, Outcome, Receipt, take_in, terms_columns
 from models.queue.moves import NOW, ONE_TRANSFER, THESE, Move, Where, forget, move, owned, waits_for_one_in
 from models.queue.records import note_failed
@@ -85,6 +87,7 @@ def schedule(db: Connection, dest: Destination, host: Host, wanted: Sequence[Wan
         Status.SCHE,
         f"{'discovered on' if host.id in dest.sources else 'to be fetched from'} {host.name}",
     )
+    wake(db, [dest.id] if wanted else [])
     fresh = iter(ids)
     return [each.failed_as if each.failed_as and each.failed_as in kept else next(fresh) for each in wanted]
 
@@ -154,7 +157,7 @@ _HEAD = (
     .order_by(transfers.c.priority, transfers.c.scheduled_at, transfers.c.id)
     .limit(sa.bindparam("most"))
 )
-_NEXT = _HEAD.add_columns(transfers.c.mark)
+_NEXT = _HEAD.add_columns(*transfers.c["mark", "crashes"]).where(crashes.ALLOWED)
 _UNDER_WAY = (
     sa.select(sa.func.coalesce(sa.func.sum(files.c.size), 0))
     .select_from(transfers.join(files))
@@ -175,24 +178,36 @@ def head(db: Connection, dest: Destination, host_id: int, most: int) -> dict[int
     return {id: size for id, size in db.execute(_HEAD, {"destination": dest.id, "host": host_id, "most": most})}
 
 
+_QUEUED = sa.select(
+    *destinations.c["id", "state", "interrupted_at"],
+    sa.exists().where(sa.text(RETRIEVABLE), transfers.c.destination_id == destinations.c.id).label("queued"),
+).where(destinations.c.id.in_(sa.bindparam("ids", expanding=True)))
+
+
+class RetrievalQueue(NamedTuple):
+    id: int  # the Destination's
+    state: str
+    interrupted_at: float
+    queued: bool
+
+
+def queues(db: Connection, destination_ids: Sequence[int]) -> list[RetrievalQueue]:
+    return list(map(RetrievalQueue._make, db.execute(_QUEUED, {"ids": destination_ids})))
+
+
 def bytes_under_way(db: Connection, dest: Destination) -> int:
     return int(db.scalar(_UNDER_WAY, {"destination": dest.id}) or 0)
 
 
-def claim(
-    db: Connection, dest: Destination, host: Host, run_id: str, most: int, room: int, below: int | None
-) -> list[Claim]:
-    """Take up to `most` files from the head of the queue, while they fit in `room` and are known to be `below`."""
+def claim(db: Connection, dest: Destination, host: Host, run_id: str, demand: Demand, room: int) -> list[Claim]:
+    """Take files from the head of the queue, while they fit in `room`."""
     room -= bytes_under_way(db, dest)
-    queue = {"destination": dest.id, "host": host.id}
-    only = crashes.claimable(db, run_id, _DUE, queue)
-    ids = []
-    for id, size, is_mark in db.execute(
-        _NEXT if only is None else _NEXT.where(transfers.c.id.in_(only)), queue | {"most": most}
-    ).all():
-        if is_mark and _holds_back_mark(db, id):
+    suspects, ids = crashes.Suspects(db, run_id), list[int]()
+    queue = {"destination": dest.id, "host": host.id, "most": demand.most} | suspects.parameters()
+    for id, size, is_mark, crashed in db.execute(_NEXT, queue).all():
+        if (is_mark and _holds_back_mark(db, id)) or not suspects.admit(crashed, ahead=len(ids) >= demand.now):
             continue
-        if (room := room - size) < 0 or (below and not 0 < size < below):
+        if (room := room - size) < 0 or not demand.takes(len(ids), size or None):
             break
         ids.append(id)
     if not ids:
@@ -282,11 +297,6 @@ def safely_stored(db: Connection, dest: Destination, ids: Sequence[int]) -> set[
         copied = copies.enough_copies(db, dest, [row.file_id for row in rows if row.keeps_file])
         safe |= {row.id for row in rows if row.file_id in copied or (row.status == Status.DONE and not row.keeps_file)}
     return safe
-
-
-def unclaim(db: Connection, run_id: str, ids: Sequence[int]) -> None:
-    if ids:
-        move(db, owned(run_id, *ids), Status.SCHE, "not started")
 
 
 def put_back(db: Connection, run_id: str, transfer: Transfer, reason: str, *, cut: bool = False) -> None:

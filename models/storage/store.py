@@ -227,7 +227,7 @@ class Writer:
     def __init__(self, run_id: str) -> None:
         self._run_id, self._key = run_id, new_key(run_id)
         self._hash, self._seal = hashlib.sha256(), xxhash.xxh3_128()
-        self._size = self._behind = 0
+        self.size = self._behind = 0
         self._finished = False
 
     def __enter__(self) -> Self:
@@ -238,7 +238,7 @@ class Writer:
         return self
 
     def write(self, data: bytes) -> None:
-        if (self._size + len(data)) // LOOK_EVERY > self._size // LOOK_EVERY:
+        if (self.size + len(data)) // LOOK_EVERY > self.size // LOOK_EVERY:
             if room() < 0:
                 raise at_reserve()
             self._write_behind()
@@ -246,25 +246,28 @@ class Writer:
             self._file.write(data)
         self._hash.update(data)
         self._seal.update(data)
-        self._size += len(data)
+        self.size += len(data)
 
     def _write_behind(self) -> None:
         """Linux starts to write unsaved pages on this advice, and keeps them, so that an fsync has little to await."""
         if sys.platform == "linux":
             os.posix_fadvise(self._file.fileno(), self._behind, 0, os.POSIX_FADV_DONTNEED)
-            self._behind = self._size
+            self._behind = self.size
+
+    def checksum(self) -> str:
+        return self._hash.hexdigest()
 
     def finish(self) -> Copy:
         """`sync` must follow before the ledger records the copy."""
         with _disk_errors():
             self._file.flush()
-            if self._size < SMALL:
+            if self.size < SMALL:
                 self._write_behind()
             else:  # here, where it holds up no other file
                 os.fsync(self._file.fileno())
             self._file.close()
         self._finished = True
-        return Copy(self._key, self._size, self._hash.hexdigest(), self._seal.hexdigest())
+        return Copy(self._key, self.size, self.checksum(), self._seal.hexdigest())
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):  # only what is being thrown away can still be unwritten
@@ -281,20 +284,26 @@ def _make_directory(run_id: str) -> None:
         os.fsync(directory)
 
 
-def sync(run_id: str, keys: Iterable[str]) -> None:
-    """Put a run's new copies on stable storage. Many at once cost an eighth of what they do one by one."""
+def _by_directory(keys: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for key in keys:
+        found.setdefault(key.partition("/")[0], []).append(key)
+    return found
+
+
+def sync(keys: Iterable[str]) -> None:
+    """Put new copies on stable storage. Many at once cost an eighth of what they do one by one."""
     with _disk_errors():
-        for key in keys:
-            _sync(f"{root()}/{key}")
-        if has(run_id):  # all may have gone to the Backup Host
-            _sync(f"{root()}/{run_id}")
+        for run_id, its in _by_directory(keys).items():
+            for path in (*its, run_id):
+                _sync(f"{root()}/{path}")
 
 
-def note_named(run_id: str, keys: Iterable[str]) -> None:
-    """The ledger has committed those copies of a run's, so `tidy` is to spare them even if it forgets them."""
-    if lines := "".join(f"{key}\n" for key in keys):
+def note_named(keys: Iterable[str]) -> None:
+    """The ledger has committed those copies, so `tidy` is to spare them even if it forgets them."""
+    for run_id, its in _by_directory(keys).items():
         with suppress(OSError), os.fdopen(os.open(root() / run_id / NAMED, os.O_WRONLY | os.O_APPEND), "w") as file:
-            file.write(lines)
+            file.write("".join(f"{key}\n" for key in its))
 
 
 class Checked:

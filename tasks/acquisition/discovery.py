@@ -2,9 +2,12 @@
 
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import chain, count, islice
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
@@ -13,19 +16,21 @@ from models.catalogue.destinations import Destination, Host, destination_row, li
 from models.catalogue.network import Network, load_network
 from models.catalogue.tables import associations
 from models.cluster.runs import check_owner
-from models.db.ledger import BATCH, batches, reading, writing
+from models.cluster.wake import wake
+from models.db.ledger import batches, reading, writing
 from models.hosts import health
 from models.queue import intake, records, retrievals
 from models.queue.intake import Arrival
 from models.queue.tables import transfers
-from rules.errors import FileError, HostError, InterruptError, TradewindError
+from rules.errors import FileError, HostError, InterruptError, UnavailableError
 from rules.limits import Pool
 from rules.units import MINUTE, format_size
 from rules.verdicts import WAIT_FOR_END, Verdict
 from tasks.acquisition import discovery_problems
 from tasks.acquisition.listing import ListingResult, list_and_judge
-from tasks.engine.due_work import arrange_run, wake_receivers
+from tasks.engine.job import Job
 from tasks.engine.owner import Owner
+from tasks.hosts import logins
 from tasks.hosts.connections import Check, connection_to
 from transports.download import remove_unchanged
 
@@ -33,6 +38,10 @@ MOST_LOOKS = 4  # in one cycle; a file that is still growing after them waits fo
 LONGEST_CYCLE = WAIT_FOR_END + MINUTE  # the same, for a long `settle` or a file whose last message is cut short
 SAMPLE = 50  # entries named in a report
 MOST_PROBLEMS = 20  # in a report
+
+T = TypeVar("T")
+
+_cycles: dict[tuple[int, int], object] = {}  # the Destinations and Hosts that this process is listing
 
 
 @dataclass
@@ -50,50 +59,74 @@ class Report:
     notes: list[str] = field(default_factory=list)
     sample: list[tuple[str, str]] = field(default_factory=list)  # paths and verdicts, the queued first
 
+    @property
+    def complaints(self) -> list[str]:
+        return [*self.problems, *self.doubts]
+
     def __str__(self) -> str:
         skipped = "".join(f"; {files:,} skipped: {reason}" for reason, files in Counter(self.skipped).most_common(5))
         deleted = f", deleted {self.deleted:,}" if self.deleted else ""
         return f"listed {self.listed:,}, queued {self.queued:,} ({format_size(self.bytes)}){deleted}{skipped}"
 
 
-def run_cycles(dest: Destination, host: Host, owner: Owner, asked_at: float) -> list[Report]:
+def run_cycles(dest: Destination, host: Host, job: Job, asked_at: float, next_poll: float) -> list[Report]:
     """Discover on one Host, and again for as long as requests come in meanwhile.
 
-    Nothing is done if a cycle has begun since `asked_at`, so that missed polls collapse into one.
+    Nothing is done if a cycle has begun since `asked_at`, so that missed polls collapse into one. A cycle waits for
+    files to settle only until the `next_poll`, which looks at them anyway.
     """
-    reports = []
-    while (last_look := _begin(dest, host, owner, asked_at)) is not None:
-        report, failure = Report(time.time()), None
-        try:
-            _cycle(dest, host, owner, last_look, report)
-        except HostError as error:
-            report.problems.append(failure := str(error))
-        except InterruptError as error:
-            report.notes.append(f"interrupted: {error}")
-        _end(dest, host, owner, report, failure)
-        reports.append(report)
-        asked_at = 0.0
+    reports, line = list[Report](), (dest.id, host.id)
+    alone = _cycles.setdefault(line, reports) is reports
+    try:
+        while (last_look := _insist(partial(_begin, dest, host, job, asked_at, alone=alone), job)) is not None:
+            reports.append(report := Report(time.time()))
+            failure, asked_at = None, 0.0
+            try:
+                _cycle(dest, host, job, last_look, next_poll, report)
+            except HostError as error:
+                report.problems.append(failure := str(error))
+                logins.doubt(host)
+            except (InterruptError, UnavailableError) as error:
+                report.notes.append(f"interrupted: {error}")
+            finally:
+                _insist(partial(_end, dest, host, job.owner, report, failure), job)
+    finally:
+        if alone:
+            del _cycles[line]
     return reports
 
 
-def _begin(dest: Destination, host: Host, owner: Owner, asked_at: float) -> float | None:
+def _insist(write: Callable[[], T], job: Job) -> T:
+    """While this process lives, nobody else frees a turn that the ledger says it has."""
+    while True:
+        try:
+            return write()
+        except UnavailableError:
+            if job.owner.stop_reason:
+                raise
+            time.sleep(0.5)
+
+
+def _begin(dest: Destination, host: Host, job: Job, asked_at: float, *, alone: bool) -> float | None:
     """Take the line's turn, and return when it was last listed. None if there is nothing to do."""
     with writing() as db:
         row = destination_row(db, dest.id, lock=True)
         line = lines(db, dest.id).get(host.id)
-        if line is None or owner.stop_reason or not dest.may_start(Pool.RETRIEVAL, row.state):
+        if line and alone and line.discovery_run_id == job.owner.id:  # an earlier try held, though it seemed not to
+            return line.listed_at
+        if line is None or job.interruption or not dest.may_start(Pool.RETRIEVAL, row.state):
             return None
         if (
             line.discovery_requested_at is None
             and max(line.discovery_started_at, line.discovery_stopped_at) >= asked_at
         ):
             return None
-        if line.discovery_run_id is not None or row.revision != dest.revision:
-            # The run that is at it goes round again, or else housekeeping starts another.
+        if line.discovery_run_id is not None or row.revision != dest.revision or not alone:
+            # The job that is at it goes round again, or else a Mover starts another.
             update_line(db, dest.id, host.id, discovery_requested_at=line.discovery_requested_at or time.time())
             return None
         turn = {
-            "discovery_run_id": owner.id,
+            "discovery_run_id": job.owner.id,
             "discovery_started_at": time.time(),
             "discovery_requested_at": None,
         }
@@ -110,19 +143,17 @@ def _end(dest: Destination, host: Host, owner: Owner, report: Report, failure: s
             health.note_failure_with_retries(db, dest, lines(db, dest.id)[host.id], failure)
 
 
-def _cycle(dest: Destination, host: Host, owner: Owner, last_look: float, report: Report) -> None:
-    check = _interrupter(dest, host, owner)
+def _cycle(dest: Destination, host: Host, job: Job, last_look: float, next_poll: float, report: Report) -> None:
+    check = _interrupter(dest, host, job)
     settling: set[str] | None = None
     taken: set[str] = set()
     incomplete: set[str] = set()  # in any look so far: their writers have paused, and may go on at any moment
     for look in count(1):
         with closing(connection_to(host, check)) as connection:
             found = list_and_judge(dest, host, connection, last_look)
-            queued = _record(dest, host, owner, found)
+            queued = _record(dest, host, job.owner, found)
             taken.update(queued)
             _report(report, found, queued, taken)
-            if queued:
-                _pass_on(dest, left=any(found.found[key].line.options.no_retrieval for key in queued))
             _delete(dest, host, connection, found, report)
         unready = {key for key, verdict in found.verdicts.items() if verdict.waits}
         incomplete |= {key for key in unready if found.verdicts[key] is Verdict.INCOMPLETE}
@@ -131,7 +162,7 @@ def _cycle(dest: Destination, host: Host, owner: Owner, last_look: float, report
             settling = unready & incomplete
         last_look, ended = found.look.began, found.look.ended
         pause = max((found.found[key].line.options.settle for key in settling), default=0)
-        if not pause or ended + pause > report.at + LONGEST_CYCLE:
+        if not pause or ended + pause > min(report.at + LONGEST_CYCLE, next_poll):
             break
         if look >= MOST_LOOKS:  # ever less often
             pause = max(pause, min((ended - report.at) / 4, MINUTE))
@@ -152,16 +183,6 @@ def _wait(dest: Destination, host: Host, check: Check, until: float, *, yields: 
     return True
 
 
-def _pass_on(dest: Destination, *, left: bool) -> None:
-    """`left` says that some files were queued without being retrieved."""
-    with suppress(TradewindError):  # a Mover asks again
-        arrange_run(Pool.RETRIEVAL, dest.id)
-        if left:
-            with reading() as db:
-                network = load_network(db, dest.id)
-            wake_receivers(network)
-
-
 def _delete(
     dest: Destination,
     host: Host,
@@ -180,7 +201,7 @@ def _delete(
             report.problems = [*report.problems, str(error)][:MOST_PROBLEMS]
 
 
-def _interrupter(dest: Destination, host: Host, owner: Owner) -> Check:
+def _interrupter(dest: Destination, host: Host, job: Job) -> Check:
     next_look = 0.0
 
     def check() -> None:
@@ -193,15 +214,14 @@ def _interrupter(dest: Destination, host: Host, owner: Owner) -> Check:
                 line = lines(db, dest.id).get(host.id)
                 if line is None or line.discovery_stopped_at >= line.discovery_started_at:
                     raise InterruptError("discovery was stopped")
-        if owner.stop_reason:
-            raise InterruptError(owner.stop_reason)
+        job.check()
 
     return check
 
 
 def _record(dest: Destination, host: Host, owner: Owner, found: ListingResult) -> list[str]:
     """Write what a listing changes, and return the keys that it queued. An unchanged file costs no write."""
-    queued, passed_on = list[str](), False
+    queued = list[str]()
     wanted = [key for key in found.wanted if not (key in found.clashes and found.verdicts[key] is Verdict.AGAIN)]
     # What is wanted comes last, and in its own order, which has a mark after its files.
     for batch in batches(chain((key for key in found.news if key not in found.wanted), wanted)):
@@ -212,9 +232,6 @@ def _record(dest: Destination, host: Host, owner: Owner, found: ListingResult) -
             intake.lock_network(db, network)
             check_owner(db, owner.id)
             queued += _record_batch(db, network, host, found, left)
-        if queued and not passed_on and len(batch) == BATCH:  # these move while the rest are recorded
-            _pass_on(dest, left=False)
-            passed_on = True
     for batch in batches(() if found.cut_short else found.known.keys() - found.found.keys() - found.unwanted.keys()):
         with writing() as db:
             records.note_missing(db, dest.id, host.id, batch)
@@ -225,6 +242,7 @@ def _record(dest: Destination, host: Host, owner: Owner, found: ListingResult) -
             update_line(db, dest.id, host.id, listed_at=found.look.began)
         if retrievals.head(db, dest, host.id, 1):  # a Host may list and yet not send, so those will show how it is
             update_line(db, dest.id, host.id, retry_at=0)
+            wake(db, [dest.id])
         else:
             health.note_success(db, dest, host.id)
     return queued

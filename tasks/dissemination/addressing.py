@@ -1,16 +1,18 @@
-"""Claimed files, addressed: where each is going, and under what temporary name."""
+"""Claiming files for delivery, and addressing them: where each is going, and under what temporary name."""
 
 import secrets
 import time
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from typing import NamedTuple
+
+from sqlalchemy import Connection
 
 from models.hosts import stale_temporaries
 from models.queue import deliveries
-from models.queue.deliveries import Claim, version_of
-from models.queue.outcomes import Assignment, Dispatch
+from models.queue.deliveries import Assignment, Claim, Demand, Occupant, version_of
+from models.queue.outcomes import Dispatch
 from models.queue.tables import DataFile, Transfer
 from models.storage import store
 from rules.catalogue.hosts import Named
@@ -20,7 +22,7 @@ from rules.ordering import Rank, is_dated, rank
 from transports.compression import Read
 from transports.upload import Outgoing
 
-PATIENCE = 1.0  # seconds of claiming again in place of files that could not be addressed
+PATIENCE = 0.2  # seconds of claiming again in place of files that could not be addressed
 
 
 @dataclass
@@ -31,14 +33,21 @@ class Delivery:
     name: str  # as the Directory gave it
     outgoing: Outgoing
     # The temporary files of broken attempts, to delete first: a rename of one that is still on its way would
-    # put an older version over this one, and they count against the limit.
+    # put an older version over this one, and they count against the limit. Deliveries claimed together share it.
     stale: dict[int, str] = field(default_factory=dict)
-    replaces: Transfer | None = None  # a different file, which was delivered to the same path
-    read_from: str | None = None  # the Host, if this store did not have it
+    replaces: tuple[int, str] | None = None  # see `Delivered`
+    read_from: str | None = None
 
     def ready(self) -> Outgoing | None:
         """The file, if it may be opened on the server ahead of its turn."""
         return self.outgoing if self.copy and not self.stale and store.has(self.copy.key) else None
+
+
+class NamedClaim(NamedTuple):
+    assignment: Assignment
+    claim: Claim
+    name: Named | FileError
+    first: Transfer | None  # an older product that goes to the same path, and is still to go
 
 
 def reader(copy: store.Copy | None) -> Read:
@@ -47,35 +56,38 @@ def reader(copy: store.Copy | None) -> Read:
     return store.read(copy)
 
 
-def claim_deliveries(dispatch: Dispatch, assignment: Assignment, run_id: str, most: int) -> list[Delivery]:
-    """Claim up to `most` files, and record where each is going."""
-    db, addressed, deadline = dispatch.db, list[Delivery](), time.monotonic() + PATIENCE
-    while (wanted := most - len(addressed)) and time.monotonic() < deadline and dispatch.stands(assignment):
-        claims = deliveries.claim(
-            db, assignment.dest, assignment.host, assignment.via, assignment.reach, run_id, wanted
-        )
-        older = {claim.transfer.id: deliveries.older_products(db, claim.transfer) for claim in claims}
-        # An operator's script must not hold up the ledger.
-        with dispatch.unlocked() if claims and assignment.host.spec.template.runs_script else nullcontext():
-            names = {each.transfer.id: _name(assignment, each) for each in chain(claims, *older.values())}
-        for claim in claims:
-            transfer, name = claim.transfer, names[claim.transfer.id]
-            if isinstance(name, ScriptError):
-                dispatch.refused(transfer, assignment, f"its Directory: {name}")
-            elif isinstance(name, FileError):
-                dispatch.failed(transfer, f"{assignment.host.name}: its Directory: {name}")
-            elif first := next((each for each in older[transfer.id] if names[each.transfer.id] == name), None):
-                deliveries.wait_for(db, run_id, transfer, first.transfer)
-            elif transfer.mark and not dispatch.lets_mark_go(transfer, assignment):
-                continue
-            elif delivery := _address(dispatch, assignment, run_id, claim, name):
-                addressed.append(delivery)
-        if len(claims) < wanted:
-            break
-    left = stale_temporaries.on_host(db, assignment.host.id) if addressed else {}
-    for delivery in addressed:
-        delivery.stale = left
-    return addressed
+def claim_deliveries(
+    db: Connection, dispatches: Mapping[int, Dispatch], run_id: str, demands: Mapping[Assignment, Demand]
+) -> dict[Assignment, list[Delivery | Claim]]:
+    """Claim and address files for each assignment that still stands.
+
+    Where a Directory runs a script, that must not hold up the ledger, so the lane is given the bare claim.
+    """
+    standing = {
+        assignment: demand
+        for assignment, demand in demands.items()
+        if (dispatch := dispatches.get(assignment.dest.id)) and dispatch.stands(assignment)
+    }
+    found: dict[Assignment, list[Delivery | Claim]] = {assignment: [] for assignment in standing}
+    wanted, deadline = {key: demand for key, demand in standing.items() if demand.most}, time.monotonic() + PATIENCE
+    while wanted and time.monotonic() < deadline:
+        named = []
+        for assignment, claim in deliveries.claim(db, run_id, wanted):
+            if assignment.host.spec.template.runs_script:
+                found[assignment].append(claim)
+            else:
+                named.append(name_claim(assignment, claim, deliveries.older_products(db, claim.transfer)))
+        lost = set()
+        for each, delivery in zip(named, address(db, dispatches, run_id, named), strict=True):
+            found[each.assignment].append(delivery) if delivery else lost.add(each.assignment)
+        wanted = {key: Demand(short) for key in lost if (short := standing[key].now - len(found[key])) > 0}
+    return found
+
+
+def name_claim(assignment: Assignment, claim: Claim, older_products: Sequence[Claim]) -> NamedClaim:
+    name = _name(assignment, claim)
+    first = next((each.transfer for each in older_products if _name(assignment, each) == name), None)
+    return NamedClaim(assignment, claim, name, first)
 
 
 def _name(assignment: Assignment, claim: Claim) -> Named | FileError:
@@ -103,27 +115,63 @@ def _name(assignment: Assignment, claim: Claim) -> Named | FileError:
         return error
 
 
-def _address(dispatch: Dispatch, assignment: Assignment, run_id: str, claim: Claim, named: Named) -> Delivery | None:
+def address(
+    db: Connection, dispatches: Mapping[int, Dispatch], run_id: str, named: Sequence[NamedClaim]
+) -> list[Delivery | None]:
+    """Record where each is going. None for one that can't go now, and has been put back or has failed."""
+    made: dict[int, Delivery] = {}
+    wanted: dict[int, tuple[str, str | None]] = {}
+    for each in named:
+        if delivery := _delivery(dispatches[each.assignment.dest.id], run_id, each):
+            place = each.assignment.host.spec.address.place(delivery.outgoing.path)
+            made[delivery.transfer.id], wanted[delivery.transfer.id] = delivery, (place, delivery.outgoing.temporary)
+    if not wanted:
+        return [None] * len(named)
+    reserved = deliveries.reserve(db, run_id, wanted)
+    occupants = deliveries.occupants(db, [place for place, _ in wanted.values()])
+    stale = stale_temporaries.on_hosts(db, {each.assignment.host.id for each in named})
+    addressed: list[Delivery | None] = []
+    for assignment, claim, *_ in named:
+        id = claim.transfer.id
+        delivery = made[id] if id in reserved else None
+        if delivery:
+            delivery.stale = stale[assignment.host.id]
+            if (there := occupants.get(wanted[id][0])) and there.id != id:
+                delivery = _replacing(dispatches[assignment.dest.id], delivery, there)
+        addressed.append(delivery)
+    return addressed
+
+
+def _delivery(dispatch: Dispatch, run_id: str, named: NamedClaim) -> Delivery | None:
+    assignment, claim, name, first = named
     transfer, spec = claim.transfer, assignment.host.spec
-    path = spec.address.locate(named.name)
-    temporary = spec.method.temporary_name(secrets.token_hex(8))
-    temporary = temporary and path[: path.rfind("/") + 1] + temporary
-    if not (reserved := deliveries.reserve(dispatch.db, run_id, transfer.id, spec.address.place(path), temporary)):
+    if isinstance(name, ScriptError):
+        dispatch.refused(transfer, assignment, f"its Directory: {name}")
+    elif isinstance(name, FileError):
+        dispatch.failed(transfer, f"{assignment.host.name}: its Directory: {name}")
+    elif first:
+        deliveries.wait_for(dispatch.db, run_id, transfer, first)
+    elif not transfer.mark or dispatch.lets_mark_go(transfer, assignment):
+        path, copy = spec.address.locate(name.name), claim.copy
+        temporary = spec.method.temporary_name(secrets.token_hex(8))
+        temporary = temporary and path[: path.rfind("/") + 1] + temporary
+        outgoing = Outgoing(path, temporary, claim.file.size or 0, partial(reader, copy), name.filter)
+        return Delivery(transfer, claim.file, copy, name.name, outgoing)
+    return None
+
+
+def _replacing(dispatch: Dispatch, delivery: Delivery, there: Occupant) -> Delivery | None:
+    transfer, checksum = delivery.transfer, delivery.file.checksum
+    same_target = (there.destination_id, there.target) == (transfer.destination_id, transfer.target)
+    if not transfer.forced and _is_outdated(transfer, there, same_target=same_target):
+        dispatch.outdated(transfer, there.id)
         return None
-    outgoing = Outgoing(path, temporary, claim.file.size or 0, partial(reader, claim.copy), named.filter)
-    delivery = Delivery(transfer, claim.file, claim.copy, named.name, outgoing)
-    if occupant := reserved.occupant:
-        there = occupant.transfer
-        same_target = (there.destination_id, there.target) == (transfer.destination_id, transfer.target)
-        if not transfer.forced and _is_outdated(transfer, there, same_target=same_target):
-            dispatch.outdated(transfer, there)
-            return None
-        if not same_target and (claim.file.checksum is None or claim.file.checksum != occupant.file.checksum):
-            delivery.replaces = there
+    if not same_target and (checksum is None or checksum != there.checksum):
+        delivery.replaces = there.id, there.target
     return delivery
 
 
-def _is_outdated(transfer: Transfer, there: Transfer, *, same_target: bool) -> bool:
+def _is_outdated(transfer: Transfer, there: Occupant, *, same_target: bool) -> bool:
     """Versions of one product are put in order as they arrive. Different targets have no order but their dates."""
     comparable = same_target or (is_dated(transfer.product) and is_dated(there.product))
     older = rank(version_of(transfer), version_of(there), time.time()) is Rank.OLDER

@@ -1,111 +1,156 @@
 """Sending this Mover's files to other stores, and removing copies that are no longer kept."""
 
-import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
+from typing import Self
 
-from models.catalogue.destinations import Host, load_host
+from sqlalchemy import Connection
+
+from deployments.names import FlowName
+from models.catalogue.destinations import Destination, Host, load_host
 from models.cluster import copies
 from models.cluster.copies import CopyJob
 from models.cluster.fleet import BACKUP, fleet
 from models.cluster.runs import check_owner
 from models.db.ledger import BATCH, reading, writing
+from models.queue.deliveries import ENOUGH
 from models.queue.retention import remove_empty_directories
 from models.settings import settings
 from models.storage import absences, store
-from rules.errors import DamagedCopyError, FileError, HostError, InputError, InterruptError, StoreAwayError
-from rules.units import HOUR, MINUTE
+from rules.errors import DamagedCopyError, FileError, HostError, InputError, StoreAwayError
+from rules.limits import host_tag
+from rules.units import MINUTE
+from tasks.engine.commits import Batch
+from tasks.engine.due_work import DueWork
+from tasks.engine.lanes import Lane
 from tasks.engine.owner import Owner
+from tasks.engine.process import Engine
+from tasks.engine.work import Work
 from tasks.hosts.connections import connection_to
 from tasks.hosts.stores import check_host
-from transports.connection import Connection
-from transports.upload import Outgoing, Sender
+from transports.upload import Outgoing
 
-JOB = "replicate"
-AT_A_TIME = 8  # copy jobs that a thread claims
-MOST_THREADS = 8  # for a Host with no limit
+MOST_LANES = 8  # for a Host with no limit
 RETRY = 10.0  # seconds
 REMOVE_AGAIN = 10 * MINUTE  # for a copy that the store's disk won't let go of
 
 
-class Replication:
+@dataclass(frozen=True)
+class CopyAssignment:
     """Each Host gets up to its `max_connections` from this Mover."""
 
-    def __init__(self, owner: Owner) -> None:
-        self._owner, self._store = owner, store.identity()
-        self._lock = threading.Lock()
-        self.made = 0
-        self.errors: dict[str, str] = {}  # the latest, by Host
+    via: int
+    spec: str  # so that an edit makes it another assignment
+    host: Host = field(compare=False)
+    on_trial: bool = False
 
-    def run(self) -> None:
-        working: dict[int, list[Future[None]]] = {}
-        busy_at = time.monotonic()
-        with ThreadPoolExecutor(64) as pool:
-            while not self._owner.stop_reason and time.time() - self._owner.started_at < HOUR:
-                for futures in working.values():
-                    for future in [future for future in futures if future.done()]:
-                        futures.remove(future)
-                        future.result()
-                with reading() as db:
-                    hosts = [load_host(db, id) for id in copies.hosts_with_jobs(db, self._store)]
-                for host in hosts:
-                    most = MOST_THREADS if host.spec.max_connections < 0 else host.spec.max_connections
-                    if len(futures := working.setdefault(host.id, [])) < most:
-                        futures.append(pool.submit(self._serve, host))
-                if any(working.values()):
-                    busy_at = time.monotonic()
-                elif time.monotonic() - busy_at > settings().linger:
-                    return
-                time.sleep(0.1)
+    @property
+    def line(self) -> str:
+        return f"copies-{host_tag(self.host.name)}"
 
-    def _serve(self, host: Host) -> None:
-        with suppress(InterruptError), closing(connection_to(host, self._owner.check)) as connection:
-            sender, found_at = Sender(connection, host.spec), time.monotonic()
-            while time.monotonic() - found_at < 1 and time.time() - self._owner.started_at < HOUR:
-                with writing() as db:
-                    check_owner(db, self._owner.id)
-                    jobs = copies.claim(db, self._store, host.id, self._owner.id, AT_A_TIME)
-                if not jobs:
-                    connection.rest()
-                    time.sleep(0.1)
-                elif self._run(host, connection, sender, jobs):
-                    found_at = time.monotonic()
-                else:
-                    connection.close()
-                    return
+    @property
+    def limits(self) -> dict[str, int]:
+        most = self.host.spec.max_connections
+        return {f"{self.line}:{settings().mover_name}": MOST_LANES if most < 0 else most}
 
-    def _run(self, host: Host, connection: Connection, sender: Sender, jobs: list[CopyJob]) -> bool:
-        """False after a failure."""
-        made: list[CopyJob] = []
+
+CopyLane = Lane[CopyAssignment, CopyJob]
+
+
+class Replication(Work[CopyAssignment, CopyJob]):
+    """Its lanes `tell` a `CopyJob` that is done, or a function of the connection."""
+
+    flow, verb, quick = FlowName.REPLICATE, "Copied", 0.5
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine, 0, f"{self.flow}/{settings().group}", {})
+        self._errors: dict[str, str] = {}  # the latest, by Host
+        self._checked_at: dict[str, float] = {}  # when each store was last seen to be there
+
+    @classmethod
+    def keys(cls, dests: Iterable[Destination]) -> list[int]:
+        return [0]
+
+    @classmethod
+    def start(cls, engine: Engine, key: int) -> Self:
+        return cls(engine)
+
+    @classmethod
+    def look(cls, engine: Engine, keys: Sequence[int]) -> dict[int, DueWork[CopyAssignment]]:
+        work = DueWork[CopyAssignment]()
+        with reading() as db:
+            work.blocked = bool(fleet(db).groups)  # copy jobs belong to no Destination, so nothing wakes this
+            if work.blocked and not fleet(db).me.store_away:
+                for id, count in copies.waiting_jobs(db, store.identity(), ENOUGH).items():
+                    host = load_host(db, id)
+                    work.due[CopyAssignment(id, str(host.spec.written()), host)] = count
+        return {0: work}
+
+    def problems(self) -> list[str]:
+        return [f"{host}: {error}" for host, error in self._errors.items()]
+
+    def finish(self) -> None:
+        self.ask(partial(copies.unclaim, run_id=self.owner.id, since=0))
+
+    def log_in(self, lane: CopyLane) -> None:
+        lane.connection.transport()
+
+    def host_failed(self, lane: CopyLane, error: HostError) -> None:
+        self._errors[lane.host.name] = str(error)
+        self.ask(partial(copies.put_off_host, host_id=lane.host.id, mine=[], seconds=RETRY, error=str(error)))
+
+    def put_back(self, items: Sequence[CopyJob], *, begun: bool = False) -> None:
+        self.tell(partial(copies.put_off, ids=[each.id for each in items], seconds=0, error=None), urgent=True)
+
+    def move(self, lane: CopyLane, item: CopyJob) -> None:
+        host = lane.host
+        path = host.spec.within(item.copy.key)
+        file = Outgoing(path, host.spec.partial_name(path), item.copy.size, partial(store.read, item.copy))
         try:
-            for store_id in {job.store for job in jobs}:
-                check_host(connection, host, store_id)
-            for job in jobs:
-                path = host.spec.within(job.copy.key)
-                file = Outgoing(path, host.spec.partial_name(path), job.copy.size, partial(store.read, job.copy))
-                sender.stage(file)
-                sender.publish(file, None)
-                made.append(job)
+            if time.monotonic() - self._checked_at.get(item.store, 0) > 1:
+                check_host(lane.connection, host, item.store)
+                self._checked_at[item.store] = time.monotonic()
+            lane.sender.stage(file)
+            lane.sender.publish(file, None)
         except (HostError, FileError, DamagedCopyError, StoreAwayError) as error:
-            self.errors[host.name] = str(error)
-            left = [each.id for each in jobs[len(made) :]]
-            with writing() as db:
-                if isinstance(error, DamagedCopyError):  # a Mover with a sound copy takes the copy job over
-                    copies.lose(db, jobs[len(made)].file_id, self._store)
-                    copies.put_off(db, left, 0, None)
-                elif isinstance(error, HostError) or host.id in absences.hosts_away(db):
-                    copies.put_off_host(db, host.id, left, RETRY, str(error))
-                else:
-                    copies.put_off(db, left, RETRY, str(error))
-        if made:
-            with writing() as db:
-                copies.done(db, made)
-            with self._lock:
-                self.made += len(made)
-        return len(made) == len(jobs)
+            lane.drop_connection(error)
+            lane.window.close()
+            self._errors[host.name] = str(error)
+            self.ask(partial(_put_off, job=item, error=error))
+        else:
+            self._errors.pop(host.name, None)
+            self.tell(item)
+
+    @classmethod
+    def commit(cls, owner: Owner, batch: Batch) -> None:
+        made = [write for write in batch.writes if isinstance(write.what, CopyJob)]
+        with writing() as db:
+            check_owner(db, owner.id)
+            if batch.unsure_since:
+                copies.unclaim(db, owner.id, batch.unsure_since)
+            if made:
+                copies.done(db, [write.what for write in made])
+            for write in batch.writes:
+                if callable(write.what):
+                    write.what(db)
+            for window, (_, demand) in batch.demands.items():
+                batch.claimed[window] = copies.claim(db, store.identity(), window.assignment.via, owner.id, demand.most)
+        for write in made:
+            write.work.tally.add(write.what.copy.size)
+
+
+def _put_off(db: Connection, job: CopyJob, error: Exception) -> None:
+    if isinstance(error, DamagedCopyError):  # a Mover with a sound copy takes the job over
+        copies.lose(db, job.file_id, store.identity())
+        copies.put_off(db, [job.id], 0, None)
+    elif isinstance(error, HostError) or job.host_id in absences.hosts_away(db):
+        copies.put_off_host(db, job.host_id, [job.id], RETRY, str(error))
+    else:
+        copies.put_off(db, [job.id], RETRY, str(error))
 
 
 def discard_here() -> None:

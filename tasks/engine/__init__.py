@@ -1,1 +1,1 @@
-"""What runs the work: lanes, their slots, and their writes to the ledger."""
+"""What runs the work: a process's jobs, their lanes and slots, and their writes to the ledger. Start at `process`."""

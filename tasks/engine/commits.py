@@ -1,114 +1,128 @@
-"""The thread that commits a run's ledger writes, as many at once as have gathered."""
+"""The thread that writes to the ledger for all of a process's lanes of one kind, as much at once as has gathered."""
 
-import queue
+import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.exc import IntegrityError
 
+from models.queue.deliveries import Demand
 from rules.errors import InterruptError, UnavailableError
-from tasks.engine.flow_run import Log
 from tasks.engine.owner import Owner
+from tasks.engine.window import Window
 
-Request = TypeVar("Request")
-Answer = TypeVar("Answer")
+if TYPE_CHECKING:
+    from tasks.engine.work import Work
 
-SHORTEST_WAIT, LONGEST_WAIT = 0.004, 0.05  # seconds that a commit waits for more requests
-REGULAR = 0.02  # seconds that a lane may take over a file, beside its waits here, and still be expected
-
-
-class _Ticket(NamedTuple, Generic[Request, Answer]):
-    request: Request
-    answer: Future[Answer]
-    asker: int | None  # the thread that is waiting for it
+LONGEST_WAIT = 0.05  # seconds for which a result that nobody is waiting for may go uncommitted
+MOST_RACES = 10
 
 
-class Committer(Generic[Request, Answer]):
-    """Requests are committed in order, so an answer shows that every earlier request is in the ledger."""
+@dataclass(eq=False)
+class Write:
+    """A lane's result, a step to take in the transaction, or a window to fill."""
 
-    def __init__(self, commit: Callable[[Sequence[Request]], Sequence[Answer]], owner: Owner, log: Log) -> None:
-        """`commit` answers a batch of requests, and is called again if the ledger was away."""
-        self._commit, self._owner, self._log = commit, owner, log
-        self._requests: queue.SimpleQueue[_Ticket[Request, Answer]] = queue.SimpleQueue()
-        self._askers: dict[int, float] = {}  # when each thread last did
-        self._regulars: set[int] = set()
-        self._last_commit = 0.0  # seconds, with the wait for other writers
-        self._failure: Exception | None = None  # after one, nothing more is committed
-        threading.Thread(target=self._serve, name="clerk", daemon=True).start()
+    work: "Work[Any, Any]"
+    what: Any
+    committed: Future[Any] | None = None
+    answer: Any = None  # `Work.commit` sets it
 
-    def tell(self, request: Request) -> Future[Answer]:
-        return self._queue(request, None)
 
-    def ask(self, request: Request) -> Answer:
-        return self.ask_ahead(request).result()
+@dataclass
+class Batch:
+    writes: list[Write]  # in order, and without the windows
+    demands: dict[Window[Any, Any], tuple["Work[Any, Any]", Demand]]
+    # An earlier try that began then may have been committed, though its answer never came.
+    unsure_since: float | None
+    claimed: dict[Window[Any, Any], list[Any]] = field(default_factory=dict)  # a window that is left out is closed
 
-    def ask_ahead(self, request: Request) -> Future[Answer]:
-        """The caller will soon be waiting for the answer."""
-        return self._queue(request, threading.get_ident())
+    @property
+    def works(self) -> set["Work[Any, Any]"]:
+        return {write.work for write in self.writes} | {work for work, _ in self.demands.values()}
 
-    def _queue(self, request: Request, asker: int | None) -> Future[Answer]:
-        self._requests.put(ticket := _Ticket(request, Future[Answer](), asker))
-        return ticket.answer
+
+class Committer:
+    """Writes are committed in order, so an answer shows that every earlier one is in the ledger."""
+
+    def __init__(self, commit: Callable[[Owner, Batch], None], owner: Owner) -> None:
+        self._commit, self._owner = commit, owner
+        self._changed = threading.Condition()
+        self._gathered: list[Write] = []
+        self._urgent = self._closed = False
+        threading.Thread(target=self._serve, name="commits", daemon=True).start()
+
+    def add(self, write: Write, *, urgent: bool) -> None:
+        with self._changed:
+            self._gathered.append(write)
+            if urgent or len(self._gathered) == 1:
+                self._urgent |= urgent
+                self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
 
     def _serve(self) -> None:
         while True:
-            batch = self._gather()
-            started = time.monotonic()
-            try:
-                if self._failure:
-                    raise self._failure
-                answers = self._persist([ticket.request for ticket in batch])
-            except Exception as error:
-                self._failure = error
-                self._owner.fail(error)
-                for ticket in batch:
-                    ticket.answer.set_exception(InterruptError(str(error)))
-            else:
-                self._last_commit = time.monotonic() - started
-                for ticket, answer in zip(batch, answers, strict=True):
-                    ticket.answer.set_result(answer)
+            with self._changed:
+                self._changed.wait_for(lambda: self._gathered or self._closed)
+                self._changed.wait_for(lambda: self._urgent or self._closed, LONGEST_WAIT)
+                writes, self._gathered, self._urgent = self._gathered, [], False
+            if not writes:
+                return
+            self._commit_or_fail(writes)
 
-    def _gather(self) -> list[_Ticket[Request, Answer]]:
-        """A commit costs the same for one request as for many, so it waits a moment for those it can expect.
+    def _commit_or_fail(self, writes: list[Write]) -> None:
+        """One job's error must not fail the others, so after any error each is tried by itself."""
+        try:
+            batch = self._persist(writes)
+        except Exception as error:
+            if len(works := dict.fromkeys(write.work for write in writes)) > 1:
+                for work in works:
+                    self._commit_or_fail([write for write in writes if write.work is work])
+                return
+            writes[0].work.fail(error)
+            for write in writes:
+                if write.committed:
+                    write.committed.set_exception(InterruptError(str(error)))
+        else:
+            self._hand_out(batch)
 
-        These are from the lanes that have been asking every few moments, as near ones with small files do.
-        The dearer commits are, as when many runs share the ledger, the longer it is worth waiting.
-        """
-        batch = [self._requests.get()]
-        started = time.monotonic()
-        until = started + min(max(self._last_commit, SHORTEST_WAIT), LONGEST_WAIT)
-        since = started - REGULAR - 3 * self._last_commit
-        self._askers = {thread: at for thread, at in self._askers.items() if at > since}
-        self._regulars &= self._askers.keys()
-        asked: set[int] = set()
-        for ticket in batch:
-            if ticket.asker is not None:
-                asked.add(ticket.asker)
-            complete = bool(asked) and asked >= self._regulars
-            with suppress(queue.Empty):
-                batch.append(self._requests.get(timeout=0 if complete else max(until - time.monotonic(), 0)))
-        self._regulars |= asked & self._askers.keys()
-        self._askers |= dict.fromkeys(asked, time.monotonic())
-        return batch
-
-    def _persist(self, requests: list[Request]) -> Sequence[Answer]:
-        races = 0
+    def _persist(self, writes: list[Write]) -> Batch:
+        races, unsure_since = 0, None
+        plain = [write for write in writes if not isinstance(write.what, Window)]
         while True:
+            began = time.time()
+            windows = {w.what: (w.work, w.what.demand()) for w in writes if isinstance(w.what, Window)}
+            batch = Batch(plain, windows, unsure_since)
             try:
-                return self._commit(requests)
-            except IntegrityError:
-                # Another Destination took the same remote path at the same moment; the next try sees that.
-                if (races := races + 1) > 10:
+                self._commit(self._owner, batch)
+                return batch
+            except IntegrityError:  # another process took the same remote path just now; the next try sees that
+                if (races := races + 1) > MOST_RACES:
                     raise
-                self._owner.unsure = True
             except UnavailableError as error:
                 if self._owner.stop_reason:
                     raise
-                if not self._owner.unsure:
-                    self._log.warning("Waiting, because %s", error)
-                self._owner.unsure = True
+                for work in batch.works if unsure_since is None else ():
+                    work.log(f"Waiting, because {error}", logging.WARNING)
+                unsure_since = unsure_since or began
                 time.sleep(0.5)
+
+    def _hand_out(self, batch: Batch) -> None:
+        for window, (work, demand) in batch.demands.items():
+            if window not in batch.claimed:
+                window.close()
+            window.fill(claimed := batch.claimed.get(window, []), demand)
+            if window.closed or (claimed and window.expects_more and not demand.ahead):
+                work.poke()
+        for write in batch.writes:
+            if write.committed:
+                write.committed.set_result(write.answer)
+        for work in {write.work for write in batch.writes}:
+            work.has_committed()

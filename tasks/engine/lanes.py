@@ -1,136 +1,138 @@
-"""A lane: one Prefect task that moves one file after another over one connection, while it has a slot."""
+"""A lane: one connection, over which one file after another is moved while it has a slot.
 
-import math
-import queue
+`Lane._serve` is the one loop of retrieval, delivery and replication. What differs between them is their `Work`.
+"""
+
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Generic
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-from prefect.futures import PrefectFuture
-
-from models.catalogue.destinations import Destination, Host
-from rules.errors import CrowdedError, InterruptError, UnavailableError
-from rules.limits import destination_tag, host_tag
-from rules.units import counted, format_size
-from tasks.engine import slots
+from models.catalogue.destinations import Host
+from rules.errors import CrowdedError, HostError, InterruptError, UnavailableError
 from tasks.engine.connection_cap import ConnectionCap
-from tasks.engine.flow_run import as_is
-from tasks.engine.owner import Owner
+from tasks.engine.job import Worker
 from tasks.engine.slots import Slot
+from tasks.engine.window import A, Item, Window
+from tasks.hosts import logins
 from tasks.hosts.connections import connection_to
 from tasks.hosts.origins import OriginReader
+from transports.upload import Sender
 
-IDLE = 1.0  # seconds that a lane with no file keeps its slot, so that a steady feed doesn't churn them
+if TYPE_CHECKING:
+    from tasks.engine.work import Work
 
-T = TypeVar("T")
-
-
-@dataclass
-class Tally:
-    files: int = 0
-    bytes: int = 0
-
-    def add(self, size: int) -> None:
-        self.files += 1
-        self.bytes += size
-
-    def __str__(self) -> str:
-        return f"{counted(self.files, 'file')} ({format_size(self.bytes)})"
+LEDGER_AWAY = 0.5  # seconds that a lane rests when it can't read the ledger
 
 
-class Lane:
-    def __init__(
-        self, dest: Destination, host: Host, owner: Owner, cap: ConnectionCap, serve: Callable[["Lane", Slot], None]
-    ) -> None:
-        """`serve` moves files for as long as there are any and the slot stands."""
-        self.dest, self.host, self._owner, self._serve = dest, host, owner, serve
+class Lane(Worker, Generic[A, Item]):
+    kind = "lane"
+    window: Window[A, Item]  # while it has a slot
+
+    def __init__(self, work: "Work[A, Item]", host: Host, cap: ConnectionCap, changed: threading.Condition) -> None:
+        super().__init__(work, host.name, work.tags(host))
+        self._job, self.host, self._changed = work, host, changed
         self.slot: Slot | None = None
-        self.idle = False  # it has a slot and no file
-        self.claimed_any = False  # since it got its slot
-        self.pace = math.inf  # seconds that its last file took, unless it has been idle since
+        self.busy = False  # it has a file
+        self.idle_since: float | None = None  # it waits for a file or a slot
         self.ending = False
-        self._slots: queue.SimpleQueue[Slot | None] = queue.SimpleQueue()
-        self._nudged = threading.Event()
-        self.check_interrupt = owner.check
-        self.origin_reader = OriginReader(owner.check)
-        self.connection = connection_to(host, self.check_interrupt, cap.enter)
-        self._future: PrefectFuture[None] | None = None
-        self.finished = threading.Event()
+        self.connection = connection_to(host, work.check, cap.enter)
+        self.sender = Sender(self.connection, host.spec)
+        self.origin_reader = OriginReader(work.check)
+        self._in_hand: list[Item] = []
 
-    # What the run's main thread calls.
+    # What the engine's thread calls.
 
-    def assign(self, slot: Slot) -> None:
-        self.slot, self.claimed_any, self.pace = slot, False, math.inf
-        self._slots.put(slot)
-        if self._future is None:
-            # A task with tags can't start while the Prefect server is away.
-            tags = [destination_tag(self.dest.name), host_tag(self.host.name)] if slot.lease_id else []
-            self._future = _lane.with_options(task_run_name=self.host.name, tags=tags).submit(as_is(self))
-            self._future.add_done_callback(lambda _: self.finished.set())
+    def assign(self, slot: Slot, window: Window[A, Item]) -> None:
+        self.window, self.idle_since = window, None
+        self.slot, slot.holder = slot, self
+        self.nudge()
 
     def nudge(self) -> None:
-        """There may be a file for an idle lane, or a reason to give up its slot."""
-        self._nudged.set()
+        with self._changed:
+            self._changed.notify_all()
 
     def end(self) -> None:
         """Finish the current file, and go."""
         self.ending = True
-        self._slots.put(None)
         self.nudge()
 
     # What runs in the lane's own thread.
 
-    def work(self) -> None:
+    def step(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self.slot or self._must_end() or self.is_wanted_elsewhere)
+        if slot := self.slot:
+            try:
+                with suppress(InterruptError, CrowdedError):
+                    self._serve(slot)
+                    if self.is_wanted_elsewhere:
+                        return True
+            except UnavailableError:
+                self._job.put_back(self._in_hand, begun=True)
+                self.connection.close()
+                time.sleep(LEDGER_AWAY)
+            self._give_up_slot()
+        return not self._must_end()
+
+    def _serve(self, slot: Slot) -> None:
+        self._in_hand, self.idle_since = [], None
+        if not self._may_go_on():
+            return
         try:
-            while slot := self._slots.get():
-                try:
-                    with suppress(InterruptError, CrowdedError):
-                        self._serve(self, slot)
-                finally:
-                    self.connection.rest()
-                    slots.give_up(slot)
-                    self.slot = None
-        except UnavailableError:  # other lanes finish their files, and what this one held goes back as the run ends
-            self._owner.unsure = self.ending = True
-        except Exception as error:
-            self._owner.fail(error)
+            self._job.log_in(self)  # before anything is claimed, so that a dead Host costs no file an attempt
+        except CrowdedError:
             raise
-        finally:
-            self.connection.close()
-            self.origin_reader.close()
+        except HostError as error:
+            self._job.check()
+            self.drop_connection(error)
+            self._job.host_failed(self, error)
+            return
+        item = None
+        while item := item or self.take() or self._await_file():
+            self._in_hand, self.busy, started = [item], True, time.monotonic()
+            self._job.owner.confirm(self._job.check)
+            item = self._job.move(self, item)
+            self.window.note_pace(time.monotonic() - started)
+            self._in_hand, self.busy = [], False
 
-    @contextmanager
-    def timing(self) -> Iterator[None]:
-        started = time.monotonic()
-        yield
-        self.pace = time.monotonic() - started
+    def take(self) -> Item | None:
+        """The next file, if one is due. A `move` that calls this must return it, or put it back."""
+        if item := self.window.take(self._may_go_on, until_one_comes=False):
+            self._in_hand.append(item)
+        return item
 
-    def may_go_on(self, slot: Slot) -> bool:
-        return not (slot.wanted_back or self.ending or self._owner.stop_reason)
+    def _await_file(self) -> Item | None:
+        self.connection.rest()
+        self.idle_since = time.monotonic()
+        self._job.lane_is_idle()
+        item = self.window.take(self._may_go_on, until_one_comes=True)
+        self.idle_since = None
+        return item
 
-    def await_file(self, slot: Slot, claim: Callable[[], T | None]) -> T | None:
-        """Claim a file, waiting a little for one. None means that the slot should be given up."""
-        deadline = time.monotonic() + IDLE
-        while self.may_go_on(slot):
-            self._nudged.clear()
-            if (claimed := claim()) is not None:
-                self.claimed_any = True
-                return claimed
-            self.connection.rest()
-            self.idle, self.pace = True, math.inf
-            nudged = self.may_go_on(slot) and self._nudged.wait(deadline - time.monotonic())
-            self.idle = False
-            if not nudged or time.monotonic() > deadline:
-                break
-        return None
+    def drop_connection(self, error: Exception) -> None:
+        """After an error that the lane can't go on from. It gives up its slot before its next file."""
+        self.connection.close()
+        if self.slot:
+            self.slot.wanted_back = True
+        if isinstance(error, HostError):
+            logins.doubt(self.host)
 
+    def _may_go_on(self) -> bool:
+        return not (self.slot is None or self.slot.wanted_back or self._must_end() or self.is_wanted_elsewhere)
 
-@task(name="lane", cache_policy=NO_CACHE, persist_result=False)
-def _lane(lane: Lane) -> None:
-    """Moves files to or from one Host, one after another."""
-    lane.work()
+    def _must_end(self) -> bool:
+        return self.ending or bool(self._job.interruption)
+
+    def _give_up_slot(self) -> None:
+        self.connection.rest()
+        self.busy, self.idle_since = False, time.monotonic()
+        slot, self.slot = self.slot, None
+        if slot:
+            slot.given_up = True
+        self._job.poke()
+
+    def close(self) -> None:
+        self.connection.close()
+        self.origin_reader.close()
+        self._give_up_slot()

@@ -1,129 +1,136 @@
-"""A run's slots: waiting for one, holding it, and making way."""
+"""A process's slots: the ledger grants them, and their leases on Prefect's tag limits follow."""
 
 import time
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Protocol
 
 from deployments.client import leases
 from models.cluster import slots
 from models.db.ledger import reading, writing
-from models.queue.outcomes import Assignment
 from models.settings import settings
 from rules.errors import UnavailableError
-from rules.limits import SlotRequest, line_tag, next_grants, should_make_way, trial_limit
+from rules.limits import SlotRequest, contested_tags, next_grants, should_make_way
 from rules.units import MINUTE
 
-RENEW_EVERY = 10 * MINUTE
-SERVER_AWAY = 10.0  # seconds that lanes go without leases before the server is tried again
-LEAK_SUSPECTED = 2.0  # seconds that Prefect may call full a limit which the ledger doesn't
+LEASE_AFTER = 0.2  # seconds: a slot that is held for less gets none
+RENEW_EVERY = 30 * MINUTE
+REFUSED_AFTER = 2.0  # seconds that Prefect may call a limit full while another process's lease is being released
 
 
-@dataclass
+class Holder(Protocol):
+    idle_since: float | None
+
+    def nudge(self) -> None: ...
+
+
+@dataclass(eq=False)
 class Slot:
-    request: SlotRequest
-    assignment: Assignment
-    lease_id: str | None = None  # None if the Prefect server was away
-    leased_at: float = 0.0
-    wanted_back: bool = False  # the lane gives it up before its next file
+    line: str
+    limits: Mapping[str, int]
+    on_granted: Callable[["Slot"], None]
+    holder: Holder | None = None
+    wanted_back: bool = False  # its lane gives it up before its next file
+    given_up: bool = False
+    id: int | None = None  # in the ledger
+    granted_at: float | None = None
+    lease_id: str | None = None
+    lease_due: float = 0.0  # when to ask for its lease, or renew it
+    refused_since: float | None = None
 
-
-@dataclass
-class _Wait:
-    request_id: int
-    assignment: Assignment
-    request: SlotRequest | None = None  # once the ledger has granted it, and only the lease is lacking
-    next_try: float = 0.0
-    next_repair: float = 0.0
+    def ask_back(self) -> None:
+        self.wanted_back = True
+        if self.holder:
+            self.holder.nudge()
 
 
 class Slots:
-    """Used by the run's main thread alone, so there is one poller a run. Lanes only call `give_up`."""
-
     def __init__(self, run_id: str) -> None:
         self._run_id = run_id
-        self._waits: dict[int, _Wait] = {}  # one for each Host
-        self._server_away_until = 0.0
+        self._all: list[Slot] = []
+        self._refused: set[str] = set()  # lines whose new lanes wait for their leases, as Prefect has refused one
+        self._review_at = 0.0
 
-    @property
-    def waiting(self) -> bool:
-        return bool(self._waits)
+    # In the engine's thread.
 
-    def ask(self, assignment: Assignment) -> Slot | None:
-        """A slot if there is one. If not, the run keeps its place in the wait until `want_only` drops it."""
-        wait = self._waits.get(assignment.host.id) or self._join(assignment)
-        if wait.request is None:
+    def ask_for(self, slot: Slot) -> None:
+        self._all = [*self._all, slot]
+
+    def sync(self, now: float) -> None:
+        """Write what has been asked for and given up, hand out what is granted, and make way for other lines."""
+        if any(slot.given_up or slot.id is None for slot in self._all):
+            self._make_way(self._write())
+        elif self._all and now >= self._review_at:
             with reading() as db:
-                if wait.request_id not in next_grants(slots.slot_requests(db)):
-                    return None
-            with writing() as db:
-                wait.request = slots.take_turn(db, wait.request_id)
-            wait.next_repair = time.monotonic() + LEAK_SUSPECTED
-        if wait.request is None or time.monotonic() < wait.next_try:
-            return None
-        slot = Slot(wait.request, assignment, leased_at=time.monotonic())
-        if time.monotonic() >= self._server_away_until and not self._lease(slot, wait):
-            return None
-        del self._waits[assignment.host.id]
-        return slot
+                everyone = slots.slot_requests(db) if slots.anyone_waits(db) else []
+            my_turn = not next_grants(everyone).isdisjoint(slot.id for slot in self._all)
+            self._make_way(self._write() if my_turn else everyone)
+            self._review_at = now + 10 * (time.monotonic() - now)
+        for slot in self._all:
+            unclaimed = slot.granted_at and not (slot.holder or slot.given_up)
+            if unclaimed and (slot.lease_id or slot.line not in self._refused):
+                slot.on_granted(slot)
 
-    def _join(self, assignment: Assignment) -> _Wait:
-        line = line_tag(assignment.dest.name, assignment.host.name)
-        limits = assignment.dest.limits(assignment.host) | (trial_limit(line) if assignment.on_trial else {})
-        line = f"{line}@{settings().mover_name}"  # Movers share a line's slots as lines share a Host's
-        limits[line] = -1
+    def _write(self) -> Sequence[SlotRequest]:
+        kept = [slot for slot in self._all if not slot.given_up]
+        new, mover = [slot for slot in kept if slot.id is None], settings().mover_name
+        # Movers share a line's slots as lines share a Host's.
+        wanted = [(line := f"{slot.line}@{mover}", {**slot.limits, line: -1}) for slot in new]
         with writing() as db:
-            wait = self._waits[assignment.host.id] = _Wait(slots.join_wait(db, self._run_id, line, limits), assignment)
-        return wait
+            ids, everyone = slots.update(db, self._run_id, [slot.id for slot in kept if slot.id], wanted)
+        for slot, id in zip(new, ids, strict=True):
+            slot.id = id
+        granted = {each.id: each.granted_at for each in everyone}
+        for slot in (slot for slot in kept if not slot.granted_at):
+            slot.granted_at, slot.lease_due = granted.get(slot.id or 0), time.monotonic() + LEASE_AFTER
+        self._all = kept
+        return everyone
 
-    def _lease(self, slot: Slot, wait: _Wait) -> bool:
-        """False if Prefect says to wait. While it is away, the ledger's count is enough."""
-        try:
-            slot.lease_id = leases.take(slot.request.limits)
-            if slot.lease_id is None:
-                wait.next_try = time.monotonic() + 0.05
-                if time.monotonic() > wait.next_repair:
-                    # Either slots have leaked, or an operator has lowered the limit in Prefect.
-                    leases.free_leaked(set(slot.request.limits), slot.request.id)
-                    wait.next_try = wait.next_repair = time.monotonic() + 1
-                return False
-        except UnavailableError:
-            self._server_away_until = time.monotonic() + SERVER_AWAY
-            return True
-        with writing() as db:
-            slots.keep_lease(db, slot.request.id, slot.lease_id)
-        return True
-
-    def want_only(self, assignments: list[Assignment]) -> None:
-        for host_id, wait in list(self._waits.items()):
-            if wait.assignment not in assignments:
-                leases.give_up(wait.request_id)
-                del self._waits[host_id]
-
-    def review(self, held: list[Slot]) -> None:
-        """Ask back the slots that another line is short of, and those that need a new lease."""
-        if not held:
+    def _make_way(self, everyone: Sequence[SlotRequest]) -> None:
+        """An idle lane gives its slot to anyone who waits for it, and a busy one to a line that is short."""
+        if not (contested := contested_tags(everyone)):
             return
-        with reading() as db:
-            slot_requests = slots.slot_requests(db) if slots.anyone_waits(db) else []
-        for slot in sorted(held, key=lambda slot: not slot.wanted_back):
-            if (
-                slot.wanted_back
-                or should_make_way(slot.request, slot_requests, time.time())
-                or not self._still_leased(slot)
-            ):
-                slot.wanted_back = True
-                slot_requests = [request for request in slot_requests if request.id != slot.request.id]
+        leaving = {slot.id for slot in self._all if slot.wanted_back}
+        others = {each.id: each for each in everyone if each.id not in leaving}
+        for slot in self._all:
+            if slot.holder and slot.id in others and not contested.isdisjoint(slot.limits):
+                is_idle = slot.holder.idle_since is not None
+                if is_idle or should_make_way(others[slot.id], list(others.values()), time.time()):
+                    slot.ask_back()
+                    del others[slot.id]
 
-    def _still_leased(self, slot: Slot) -> bool:
-        age = time.monotonic() - slot.leased_at
-        if slot.lease_id is None:
-            return age < SERVER_AWAY
-        if age > RENEW_EVERY:
-            slot.leased_at = time.monotonic()
-            with suppress(UnavailableError):
-                return leases.renew(slot.lease_id)
-        return True
+    # In the thread that catches up with Prefect.
 
+    def lease(self, turn: Callable[[], AbstractContextManager[None]], most: int) -> None:
+        """Release the leases that are owed, and take or renew some that are due. Each call waits for its `turn`."""
+        try:
+            leases.release_owed(turn)
+            now = time.monotonic()
+            for slot in [each for each in self._all if each.granted_at and each.lease_due <= now][:most]:
+                with turn():
+                    if not slot.given_up:
+                        self._lease(slot)
+        except UnavailableError:
+            self._refused = set()
+            raise
 
-def give_up(slot: Slot) -> None:
-    leases.give_up(slot.request.id)
+    def _lease(self, slot: Slot) -> None:
+        now = time.monotonic()
+        if slot.lease_id and leases.renew(slot.lease_id):
+            slot.lease_due = now + RENEW_EVERY
+        elif lease_id := leases.take(slot.limits):
+            with writing() as db:
+                slots.keep_lease(db, slot.id or 0, lease_id)
+            slot.lease_id, slot.lease_due, slot.refused_since = lease_id, now + RENEW_EVERY, None
+            if all(each.lease_id for each in self._all if each.line == slot.line and each.granted_at):
+                self._refused.discard(slot.line)
+        elif slot.refused_since is None:
+            leases.free_leaked(set(slot.limits))
+            slot.refused_since = now
+        else:
+            slot.lease_due = now + REFUSED_AFTER / 2
+            if now - slot.refused_since > REFUSED_AFTER:  # so an operator has lowered the limit in Prefect
+                self._refused.add(slot.line)
+                if slot.holder:
+                    slot.ask_back()

@@ -1,37 +1,24 @@
-"""Connecting to a Host: its credentials, its pinned key, and the temporary files left on it."""
+"""Connecting to a Host: its pinned key, and the temporary files left on it."""
 
 import shlex
-import threading
-import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from operator import methodcaller
 
 import transports
-from deployments.client.credentials import LOGIN_TYPE, block_types, missing_block, read_block
 from models.catalogue.destinations import Host
 from models.db.ledger import reading, writing
 from models.hosts import host_keys, stale_temporaries
 from models.settings import settings
 from models.storage import store
-from rules.catalogue.hosts import HostSpec
-from rules.errors import FileError, HostError, UnavailableError
+from rules.errors import FileError, HostError
+from tasks.hosts.logins import login_for
 from tasks.hosts.request_budget import ServerBudget
 from transports.connection import Connection, Retries
-from transports.contract import Endpoint, Secrets, Transport
+from transports.contract import Endpoint, Transport
 
 Check = Callable[[], None]
-
-_OBJECT_FIELDS = ("_info", "_kwargs", "_parameters")  # how the names of such fields end, in every cloud's block
-
-FRESH = 0.5  # seconds for which one reading of a block serves
-
-_last_read: dict[
-    tuple[str, str], tuple[float, Secrets]
-] = {}  # lets a run reconnect and fail over while Prefect is away
-_reading = defaultdict[tuple[str, str], threading.Lock](threading.Lock)
 
 
 def connection_to(
@@ -76,47 +63,16 @@ def check_login(connection: Connection, host: Host) -> None:
             connection.attempt(lambda transport: transport.check(host.spec.home_directory))
 
 
-def login_for(host: Host) -> Secrets:
-    """Lanes that start together share one reading of the block."""
-    if (name := host.spec.credentials) is None:
-        return Secrets()
-    key = host.spec.address.scheme, name
-    with _reading[key]:
-        read_at, login = _last_read.get(key, (0.0, None))
-        if login is None or time.monotonic() - read_at > FRESH:
-            try:
-                login = _read_login(host.spec, name)
-            except UnavailableError as error:
-                if login is None:
-                    raise HostError(f"the credentials {name} can't be read: {error}") from error
-            _last_read[key] = time.monotonic(), login
-        return login
-
-
-def _read_login(host: HostSpec, name: str) -> Secrets:
-    for kind in block_types(host.address.scheme):
-        if (fields := read_block(kind, name)) is not None:
-            _check_fields(name, fields)
-            secrets = {field: fields.get(field) or None for field in ("password", "private_key", "token")}
-            return Secrets(**secrets) if kind == LOGIN_TYPE else Secrets(cloud=fields)
-    raise HostError(missing_block(host))
-
-
-def _check_fields(block: str, fields: Mapping[str, object]) -> None:
-    """The Prefect server stores whatever it is sent."""
-    for name, value in fields.items():
-        expected, words = (dict, "a JSON object") if name.endswith(_OBJECT_FIELDS) else (str, "text")
-        if value and not isinstance(value, expected):
-            raise HostError(f"{name} in the credentials block {block} must be {words}")
-
-
-def remove_stale_temporaries(connection: Connection, paths: Mapping[int, str]) -> None:
-    if paths:
-        for path in paths.values():
-            with suppress(FileError):  # a server that forbids deleting keeps it; asking again won't help
-                connection.attempt(methodcaller("remove", path))
+def remove_stale_temporaries(connection: Connection, paths: dict[int, str]) -> None:
+    """Those that are removed leave `paths`, which other lanes may share."""
+    if left := dict(paths):
+        for id, path in left.items():
+            if id in paths:
+                with suppress(FileError):  # a server that forbids deleting keeps it; asking again won't help
+                    connection.attempt(methodcaller("remove", path))
+                paths.pop(id, None)
         with writing() as db:
-            stale_temporaries.cleared(db, paths)
+            stale_temporaries.cleared(db, left)
 
 
 def sweep(host: Host) -> None:

@@ -46,7 +46,7 @@ class BackupWriter:
         self._host, self._check = host, check
         self._key, self._store = store.new_key(run_id), f"{BACKUP}{host.id}"
         self._pipe = Pipe(check)
-        self._hash, self._size = hashlib.sha256(), 0
+        self._hash, self.size = hashlib.sha256(), 0
 
     def __enter__(self) -> Self:
         with writing() as db:  # in case the ledger never comes to name it
@@ -58,16 +58,19 @@ class BackupWriter:
 
     def write(self, data: bytes) -> None:
         self._hash.update(data)
-        self._size += len(data)
+        self.size += len(data)
         try:
             self._pipe.write(data)
         except PipeClosedError:
             self._sent.result()
 
+    def checksum(self) -> str:
+        return self._hash.hexdigest()
+
     def finish(self) -> store.Copy:
         self._pipe.end()
         self._sent.result()
-        return store.Copy(self._key, self._size, self._hash.hexdigest(), store=self._store)
+        return store.Copy(self._key, self.size, self.checksum(), store=self._store)
 
     def __exit__(self, *_: object) -> None:
         self._pipe.end(PipeClosedError())

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from deployments.worker.wake import owe
-from models.catalogue.destinations import Destination, Host, find_host, load_destinations, load_host
+from models.catalogue.destinations import Destination, Host, find_host, load_destinations, load_host, lock_destinations
 from models.cluster import copies
 from models.cluster.fleet import BACKUP, fleet, forget_fleet
 from models.cluster.tables import copy_jobs, movers, replicas
+from models.cluster.wake import wake
 from models.db.ledger import reading, upsert, writing
 from models.events import problems
 from models.events.problems import Problem, ProblemKind
@@ -24,6 +24,7 @@ from models.queue.tables import files, transfers
 from models.reports import queue_state
 from models.settings import IDENTITY, settings
 from models.storage import absences, store
+from models.storage.tables import host_stores, mover_absences
 from rules.catalogue.hosts import HostType
 from rules.errors import FileError, HostError, InputError, MissingError, StoreAwayError, UnreadableCopyError
 from rules.statuses import UNDELIVERED
@@ -66,9 +67,9 @@ def _note_own(cause: str | None) -> None:
         return
     with writing() as db:
         if cause:
-            upsert(db, absences.of_movers, [{"mover": name, "cause": cause}])
+            upsert(db, mover_absences, [{"mover": name, "cause": cause}])
         else:
-            db.execute(absences.of_movers.delete().filter_by(mover=name))
+            db.execute(mover_absences.delete().filter_by(mover=name))
     _changed(is_back=cause is None)
 
 
@@ -92,9 +93,8 @@ def _changed(*, is_back: bool) -> None:
     forget_fleet()
     if is_back:
         with writing() as db:
+            wake(db, lock_destinations(db, queue_state.destinations_with_work(db)).keys())
             store_waits.end_waits(db)
-            busy = queue_state.destinations_with_work(db)
-        owe(list(busy))
     _update_problems()
 
 
@@ -165,7 +165,7 @@ def check_host(connection: Connection, host: Host, store_id: str) -> None:
     place_seen = before.place if cause else place
     if (before.place, before.cause) != (place_seen, cause):
         with writing() as db:
-            upsert(db, absences.of_hosts, [{"host_id": host.id, "place": place_seen, "cause": cause}])
+            upsert(db, host_stores, [{"host_id": host.id, "place": place_seen, "cause": cause}])
         if before.cause != cause:
             _changed(is_back=cause is None)
     if cause:
@@ -250,10 +250,10 @@ def declare_lost(loss: Loss) -> None:
     with writing() as db:
         copies.abandon(db, loss.store_id)
         if loss.backup:
-            db.execute(absences.of_hosts.delete().filter_by(host_id=loss.backup.id))
+            db.execute(host_stores.delete().filter_by(host_id=loss.backup.id))
         else:
             its = sa.select(movers.c.name).filter_by(store=loss.store_id)
-            db.execute(absences.of_movers.delete().where(absences.of_movers.c.mover.in_(its)))
+            db.execute(mover_absences.delete().where(mover_absences.c.mover.in_(its)))
             db.execute(copy_jobs.delete().filter_by(store=loss.store_id))
             db.execute(movers.update().filter_by(store=loss.store_id).values(store=successor))
     if successor:

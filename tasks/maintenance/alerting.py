@@ -14,6 +14,7 @@ from models.events.alerts import AlertBacklog
 from models.events.problems import Problem, ProblemKind
 from rules.errors import TradewindError, UnavailableError
 from rules.units import counted
+from tasks.engine.pacing import attempt
 
 RESTARTING = 60.0  # seconds for which the Prefect server may be away before that is a Problem here
 ADVICE = "See the block in Prefect; alerts are kept, and tried again at least each minute"
@@ -22,9 +23,7 @@ ADVICE = "See the block in Prefect; alerts are kept, and tried again at least ea
 class Alerter:
     """Each block has a thread while it has alerts to send, so that one that hangs delays no other."""
 
-    def __init__(self, attempt: Callable[[Callable[[], object]], None]) -> None:
-        """`attempt` calls a function, and deals with its errors."""
-        self._attempt = attempt
+    def __init__(self) -> None:
         self._senders: dict[str, Thread] = {}
         self._server_away_since: float | None = None
 
@@ -39,7 +38,7 @@ class Alerter:
         self._senders = {block: thread for block, thread in self._senders.items() if thread.is_alive()}
         for block, its in _by_block(dests).items():
             if block not in self._senders and (concerned := [dest for dest in its if dest.id in waiting]):
-                sender = Thread(target=self._attempt, args=[partial(_send_next, block, concerned)], daemon=True)
+                sender = Thread(target=attempt, args=[partial(_send_next, block, concerned)], daemon=True)
                 self._senders[block] = sender
                 sender.start()
 

@@ -2,44 +2,34 @@
 
 import threading
 import time
-import traceback
 from collections.abc import Callable
-from contextlib import suppress
 
 import sqlalchemy as sa
 
 from deployments.client.outbox import send_events
+from deployments.client.pauses import read as read_pauses
 from deployments.sync import reconcile
 from models.catalogue.destinations import Destination, load_destinations
 from models.catalogue.tables import destinations
-from models.cluster import liveness
+from models.cluster import liveness, pauses
 from models.db.ledger import reading
 from models.events import alarms, problems
 from models.events.problems import Problem, ProblemKind
 from models.queue import failures
 from models.settings import settings
-from rules.errors import TradewindError
 from rules.units import MINUTE
+from tasks.engine.pacing import attempt, repeat
 from tasks.maintenance.alerting import Alerter
 
 TICK = 1.0
 MOVER_START = 3 * MINUTE  # how long after the monitor's start a group's first Mover may come
 
 
-def _attempt(chore: Callable[[], object]) -> None:
-    """Whatever goes wrong, the next turn tries again."""
-    try:
-        with suppress(TradewindError):
-            chore()
-    except Exception:
-        traceback.print_exc()
-
-
 class Monitor:
     def __init__(self) -> None:
         self._active = False
         self._loaded: tuple[object, list[Destination]] = None, []
-        self._alerter = Alerter(_attempt)
+        self._alerter = Alerter()
         self._looks = 0
         self._unserved: dict[str, int] = {}  # for how many looks in a row each group has been
         self._never_served: set[str] = set()  # the groups that have had no Mover since the first look
@@ -47,31 +37,25 @@ class Monitor:
     def run(self, on_ready: Callable[[], object]) -> None:
         """Never returns. Each chore has a thread, since any may have to wait for the ledger or for Prefect."""
         seldom = min(settings().dead_after / 3, MINUTE)
-        chores: list[tuple[float, Callable[[], object]]] = [
-            (TICK, send_events),
-            (TICK / 2, lambda: self._alerter.send(self._dests)),
-            (3 * TICK, lambda: self._alerter.report(self._dests())),
-            (TICK, self._check_movers),
-            (seldom, lambda: alarms.check_expectations(self._dests())),
-            (seldom, reconcile.repair_housekeeping),
-            (MINUTE, failures.tell_the_rest),
-        ]
-        _attempt(self._claim)
-        for pause, chore in chores:
-            threading.Thread(target=self._repeat, args=[pause, chore], daemon=True).start()
+        attempt(self._claim)
+        self._repeat(send_events, TICK)
+        self._repeat(lambda: self._alerter.send(self._dests), TICK / 2)
+        self._repeat(lambda: self._alerter.report(self._dests()), 3 * TICK)
+        self._repeat(self._check_movers, TICK)
+        self._repeat(lambda: pauses.save(read_pauses()), 2 * TICK, share=0.02)
+        self._repeat(lambda: alarms.check_expectations(self._dests()), seldom)
+        self._repeat(reconcile.repair_housekeeping, seldom)
+        self._repeat(failures.tell_the_rest, MINUTE)
         on_ready()
         while True:
             time.sleep(settings().dead_after / 15)
-            _attempt(self._claim)
+            attempt(self._claim)
 
     def _claim(self) -> None:
         self._active = liveness.claim_monitoring()
 
-    def _repeat(self, pause: float, chore: Callable[[], object]) -> None:
-        while True:
-            if self._active:
-                _attempt(chore)
-            time.sleep(pause)
+    def _repeat(self, chore: Callable[[], object], every: float, share: float = 1.0) -> None:
+        repeat(lambda: self._active and chore(), every, threading.Event(), share)
 
     def _dests(self) -> list[Destination]:
         """Loaded again only after an edit."""

@@ -15,7 +15,7 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 from sqlalchemy import Connection
 
-from models.accounts import Account, accounts, sessions
+from models.accounts.tables import Account, accounts, sessions
 from models.db.ledger import lock, reading, writing
 from models.settings import settings
 from rules.access import ACCOUNT_NAME, Role, Throttle, check_account_name, check_password

@@ -39,8 +39,7 @@ from rules.failover import Selection
 from rules.limits import Pool
 from rules.properties.ssh import SshOptions
 from rules.statuses import State
-from tasks.engine.due_work import wake_waiting
-from tasks.engine.requests import request_discovery, sources_named
+from tasks.engine.wake import request_discovery, sources_named, start_unattended, wake_up
 from tasks.operations import catalogue
 
 
@@ -61,8 +60,14 @@ class Result:
             self.warnings.append(f"recorded, but nothing starts for now: {error}")
 
     def wake(self, dests: list[Destination]) -> Self:
-        with self.telling_prefect():
-            wake_waiting(dests, lost_after=0)
+        with suppress(UnavailableError):  # the action stands, and engines look at every queue now and again
+            wake_up(dests)
+        return self.see_attended(dests)
+
+    def see_attended(self, dests: list[Destination]) -> Self:
+        if not self.unheard:
+            with self.telling_prefect():
+                start_unattended(dests)
         return self
 
     def record(self, actor: Actor, entries: Iterable[LogEntry]) -> None:
@@ -113,7 +118,7 @@ def edit(change: Edit, *, actor: Actor, dry_run: bool = False, stopped: Collecti
         misread.report()
     with result.telling_prefect():
         result.warnings += sync().warnings
-        wake_waiting(list(applied.edited))
+        start_unattended(applied.edited)
         hosts = (applied.after.hosts.get(each.name) for each in applied.changes if each.kind == "Host")
         result.warnings += credentials.missing_blocks(filter(None, hosts))
     return result
@@ -188,7 +193,7 @@ def reconfigure(destination: str) -> Result:
     result = Result()
     with result.telling_prefect():
         result.warnings += sync(repair=True).warnings
-    return result if result.unheard else result.wake(dests)
+    return result.see_attended(dests)
 
 
 def stop_discovery(destination: str, host: str | None = None) -> Result:
@@ -216,9 +221,8 @@ def discover(destination: str, host: str | None = None, *, take_older: bool = Fa
         with writing() as db:
             if not sum(records.accept_older(db, dest.id, source.id) for source in sources_named(dest, host)):
                 result.warnings.append("no older version was being held back")
-    with result.telling_prefect():
-        request_discovery(dest, host)
-    return result
+    request_discovery(dest, host)
+    return result.see_attended([dest])
 
 
 def set_credentials(

@@ -1,10 +1,10 @@
 """What operators read under Artifacts in the Prefect UI. No work waits or fails for one of these."""
 
 import random
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
 from prefect import runtime
 
@@ -22,7 +22,8 @@ from rules.search import parse_query
 from rules.statuses import QUEUED, UNDELIVERED, Status
 from rules.units import MINUTE, format_size, format_time
 from tasks.acquisition.discovery import Report
-from tasks.engine.lanes import Tally
+from tasks.acquisition.polling import Discovery
+from tasks.engine.destination_work import DestinationWork
 from tasks.operations import why
 
 PROGRESS_EVERY = 2.0  # seconds; a drain that is over sooner has no artifact
@@ -83,7 +84,13 @@ def refresh(dests: Sequence[Destination]) -> None:
         publish_destination(dest)
 
 
-def publish_discovery(dest: Destination, host: Host, report: Report) -> None:
+def publish_discoveries(job: Discovery) -> None:
+    while job.unpublished:
+        with job.engine.load.turn_with_prefect():
+            _publish_discovery(job.dest, *job.unpublished.popleft())
+
+
+def _publish_discovery(dest: Destination, host: Host, report: Report) -> None:
     counts: list[list[object]] = [
         ["Listed", report.listed],
         ["Queued", report.queued],
@@ -102,34 +109,25 @@ def publish_discovery(dest: Destination, host: Host, report: Report) -> None:
     )
 
 
-@contextmanager
-def progress(pool: Pool, dest: Destination, tally: Tally) -> Iterator[None]:
-    """Show how far a drain has got, while the block runs."""
-    statuses = (Status.SCHE, Status.FETC) if pool is Pool.RETRIEVAL else (*QUEUED, Status.EXEC)
-    ended, flow_run_id = threading.Event(), runtime.flow_run.id
+def progress(work: DestinationWork[Any]) -> Callable[[], None]:
+    """A function for its run to call now and again, which shows how far a long queue has got."""
+    statuses = (Status.SCHE, Status.FETC) if work.pool is Pool.RETRIEVAL else (*QUEUED, Status.EXEC)
+    id, shown, next_at, flow_run_id = None, 0, time.monotonic() + PROGRESS_EVERY, runtime.flow_run.id
 
-    def follow() -> None:
-        id, shown, pause, last = None, 0, PROGRESS_EVERY, False
-        while not last:
-            last = ended.wait(pause)
-            if tally.files == shown or (last and id is None):
-                continue
-            with suppress(TradewindError):
-                started, shown = time.monotonic(), tally.files
-                with reading() as db:
-                    left = summaries.count_by_status(db, dest.id, statuses).total()
-                percent, text = round(100 * shown / (shown + left), 1), f"{tally} done, {left:,} to go"
-                if id:
-                    artifacts.update(id, percent, text)
-                else:
-                    id = artifacts.publish(f"{pool}-{slug(dest.name)}", "progress", percent, text, flow_run_id)
-                # A long queue is slow to count, and a busy server is better left to start runs.
-                pause = min(max(PROGRESS_EVERY, 50 * (time.monotonic() - started)), 30)
+    def show() -> None:
+        nonlocal id, shown, next_at
+        tally, started = work.tally, time.monotonic()
+        if tally.files == shown or not (id or work.has_due) or (started < next_at and not (id and work.done.is_set())):
+            return
+        with suppress(TradewindError), work.engine.load.turn_with_prefect():
+            with reading() as db:
+                shown, left = tally.files, summaries.count_by_status(db, work.dest.id, statuses).total()
+            percent, text = round(100 * shown / (shown + left), 1), f"{tally} done, {left:,} to go"
+            if id:
+                artifacts.update(id, percent, text)
+            else:
+                id = artifacts.publish(f"{work.pool}-{slug(work.dest.name)}", "progress", percent, text, flow_run_id)
+        # A long queue is slow to count, and the more runs take turns, the longer each waits.
+        next_at = time.monotonic() + min(max(PROGRESS_EVERY, 50 * (time.monotonic() - started)), 5 * MINUTE)
 
-    follower = threading.Thread(target=follow, name="progress", daemon=True)
-    follower.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        follower.join(2)
+    return show

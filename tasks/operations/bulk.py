@@ -15,6 +15,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from models.catalogue.destinations import Destination, current, destination_row, find_destination, update_destination
+from models.cluster.wake import wake
 from models.db.ledger import BATCH, batches, reading, writing
 from models.events.outgoing import NAMED_FILES, give
 from models.queue import edits, recovery, retention, stalls
@@ -29,7 +30,6 @@ from rules.scheduling import check_priority
 from rules.search import Query, parse_moment, parse_query
 from rules.statuses import FINISHED, RUNNING
 from rules.units import counted, format_time, parse_period
-from tasks.engine.due_work import wake_waiting
 from tasks.operations.actions import Result
 
 EDITS = 2500  # transfers to a transaction
@@ -211,7 +211,7 @@ def clean(
         deadline = time.monotonic() + patience
         while running and time.monotonic() < deadline:
             time.sleep(0.05)
-            recovery.reclaim(dest.id)
+            recovery.reclaim()
             running = _delete(dest, running, result, ended)
         result.skipped += Counter({Skip.NOT_INTERRUPTED.value: len(running)})
         result.changed = result.matched - len(running)  # some may have gone by themselves
@@ -225,6 +225,7 @@ def _delete(dest: Destination, ids: list[int], result: Changed, ended: EndedFile
         rows = db.execute(sa.select(*transfers.c["id", "status"]).where(these(ids))).all()
         if running := [id for id, status in rows if status in RUNNING]:
             update_destination(db, dest.id, interrupted_at=time.time())
+            wake(db, [dest.id])
         idle = [id for id, status in rows if status not in RUNNING]
         undelivered = [id for id, status in rows if status not in (*RUNNING, *FINISHED)]
         samples = targets_of(db, idle), targets_of(db, undelivered)
@@ -260,5 +261,4 @@ def _reporting(dest: Destination, result: Changed, why_ended: str, actor: str) -
                 give(db, Event.FAILED, dest.name, message, count=ended.changed, targets=ended.targets, actor=actor)
     if result.changed and not result.dry_run:
         stalls.review(dest.id)
-        with result.telling_prefect():
-            wake_waiting([dest])
+        result.wake([dest])

@@ -11,6 +11,7 @@ from models.catalogue.destinations import Destination, all_hosts, destination_ro
 from models.catalogue.tables import associations, destinations, groups, hosts
 from models.cluster import copies
 from models.cluster.fleet import BACKUP, save_groups
+from models.cluster.wake import wake
 from models.db.ledger import batches, lock, upsert
 from models.events import problems
 from models.hosts import servers
@@ -114,6 +115,7 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
     if any(change.kind == "Host" for change in changes):
         servers.set_budgets(db, after.hosts.values())
 
+    wake(db, [destination_ids[name] for name in saved["Destination"]])
     edited = refresh(db, before)
     for dest in edited:
         if list(dest.recipients) != list(before[dest.id].recipients):
@@ -130,10 +132,11 @@ def note_switched_off(db: Connection, host: str) -> None:
 
 
 def refresh(db: Connection, destination_ids: Iterable[int]) -> list[Destination]:
-    """Have runs reconnect with the current settings, and try failing Hosts at once: the cause may be fixed."""
+    """Have lanes reconnect with the current settings, and try failing Hosts at once: the cause may be fixed."""
     ids = list(destination_ids)
     db.execute(destinations.update().where(destinations.c.id.in_(ids)).values(revision=destinations.c.revision + 1))
     end_pauses(db, ids)
+    wake(db, ids)
     return load_destinations(db, ids)
 
 

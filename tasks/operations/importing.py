@@ -50,8 +50,8 @@ def import_backup(content: bytes, *, actor: str, dry_run: bool = False) -> Impor
 
     def saved_block(scheme: str, name: str) -> dict[str, Any] | None:
         try:
-            found = (credentials.read_block(kind, name) for kind in credentials.block_types(scheme))
-            return None if warnings else next((fields for fields in found if fields is not None), None)
+            by_type = {} if warnings else credentials.read_blocks([name], timeout=5)[name]
+            return next((by_type[kind] for kind in credentials.block_types(scheme) if kind in by_type), None)
         except UnavailableError as error:
             if not dry_run:
                 raise UnavailableError(f"nothing is imported, because secrets can't be saved: {error}") from error

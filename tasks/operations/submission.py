@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -24,22 +23,19 @@ from models.queue.retrievals import Wanted
 from models.settings import settings
 from models.storage import store
 from rules.entries import Entry
-from rules.errors import InputError, StoreFullError
+from rules.errors import ChangedError, InputError, StoreFullError
 from rules.names import clean_target
 from rules.ordering import directory_of
 from rules.scheduling import Request, Terms, queue_terms
 from rules.statuses import QUEUED, Status
 from rules.units import counted, format_time
 from rules.verdicts import Handling
-from rules.wmo import Messages
-from tasks.engine.due_work import wake_receivers
+from tasks.acquisition.ingest import Expected, ingest, keep_used
 from tasks.engine.owner import Owner
-from tasks.hosts.overflow import open_writer
 from tasks.operations.actions import Result, destination_named
 from transports.writers import is_open_for_writing
 
 CHUNK = 1 << 20
-RUN_START = 0.5  # seconds: about what waking one receiver costs
 COPIERS = 4  # for large files, whose hashing and fsync leave the interpreter free
 
 
@@ -80,28 +76,6 @@ class Submitted(Result):
     def raise_for_refused(self) -> None:
         if self.refused:
             raise InputError(f"{counted(len(self.refused), 'file')} could not be queued: {'; '.join(self.refused[:5])}")
-
-
-class _Waker:
-    """Wakes the receivers now and again while files are queued, and at the end.
-
-    After every batch, a wide fan-out would start a run for each few files, and then wait on the busy server.
-    """
-
-    def __init__(self, network: Network, result: Submitted) -> None:
-        self._network, self._result = network, result
-        self._owed, self._woke_at = False, time.monotonic()
-
-    def more_queued(self) -> None:
-        self._owed = True
-        if time.monotonic() - self._woke_at > RUN_START * len(self._network.dests):
-            self.close()
-
-    def close(self) -> None:
-        if self._owed and not self._result.unheard:
-            with self._result.telling_prefect():
-                wake_receivers(self._network)
-        self._owed, self._woke_at = False, time.monotonic()
 
 
 def find_sources(paths: Sequence[Path], target: str | None) -> list[Source]:
@@ -178,8 +152,7 @@ def submit(
         else:
             is_mark = any(each.spec.options.scheduler.is_mark(source.target) for each in marking)
             (marks if is_mark else files).append((source, queue_terms(asked, dest.name, dest.spec.options, now)))
-    waker = _Waker(network, result)
-    with Owner("submit") as owner, ThreadPoolExecutor(COPIERS) as copiers, closing(waker):
+    with Owner("submit") as owner, ThreadPoolExecutor(COPIERS) as copiers:
         retention.make_room(dest, sum(source.size for source, _ in files + marks))
         size = max(BATCH // len(network.dests), 20)
         try:
@@ -196,10 +169,10 @@ def submit(
                         Arrival(file, terms, routing, force, request, seen_at=now, cut_short=stored.cut_short)
                     )
                 _queue(network, owner, arrivals, result)
-                waker.more_queued()
         except StoreFullError as error:
             retention.note_full(dest, error)
             raise StoreFullError(f"{error}; {len(result.receipts):,} of {len(sources):,} files were queued") from error
+    result.see_attended(list(network.dests.values()))
     if dest.spec.aliases and not dest.disseminates:
         unrouted.review(dest.id)
     if count := sum(receipt.unrouted for receipt in result.receipts):
@@ -252,7 +225,7 @@ def submit_by_reference(
     result.receipts = [
         Receipt(t, id=id, scheduled_at=w.terms.scheduled) for (t, w), id in zip(wanted.items(), ids, strict=True)
     ]
-    return result.wake([dest])
+    return result.see_attended([dest])
 
 
 def _check_store() -> None:
@@ -267,19 +240,18 @@ def _copy(dest: Destination, owner: Owner, progress: Callable[[int], object], so
     """The copy, or why there is none."""
 
     def copy(*, store_failed: bool) -> _Stored | str:
-        writer = open_writer(dest, owner.id, source.size, owner.check, store_failed=store_failed)
-        with open(source.path, "rb", buffering=0) as file, writer:  # noqa: PTH123
-            before, messages = os.fstat(file.fileno()), Messages()
+        with open(source.path, "rb", buffering=0) as file:  # noqa: PTH123
+            before = os.fstat(file.fileno())
             if is_open_for_writing(file.fileno()):
                 return "a program still has it open for writing"
-            while data := file.read(min(CHUNK, before.st_size + 1)):
-                writer.write(data)
-                messages.update(data)
-                progress(len(data))
-            after = os.fstat(file.fileno())
-            if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
-                return "it changed while it was being read"
-            return _Stored(writer.finish(), messages.cut_short)
+            expected = Expected(before.st_size, exact=True)
+            with ingest(dest, owner, expected, owner.check, store_failed=store_failed) as incoming:
+                while data := file.read(min(CHUNK, before.st_size + 1)):
+                    incoming.write(data)
+                    progress(len(data))
+                if before.st_mtime_ns != os.fstat(file.fileno()).st_mtime_ns:
+                    raise ChangedError
+                return _Stored(incoming.finish(), incoming.cut_short)
 
     try:
         try:
@@ -288,6 +260,8 @@ def _copy(dest: Destination, owner: Owner, progress: Callable[[int], object], so
             if not retention.overflows(dest):
                 raise
             return copy(store_failed=True)
+    except ChangedError:
+        return "it changed while it was being read"
     except OSError as error:
         return str(error.strerror)
 
@@ -300,14 +274,12 @@ def _file(source: Source, terms: Terms, copy: store.Copy) -> dict[str, object]:
 def _queue(network: Network, owner: Owner, arrivals: list[Arrival], result: Submitted) -> None:
     if not arrivals:
         return
-    intake.secure(owner.id, arrivals)
+    intake.secure(arrivals)
     with writing() as db:
         receipts = intake.take_in(db, network, arrivals, "submitted")
         check_owner(db, owner.id)
-    store.note_named(owner.id, [a.file["copy_key"] for a, r in zip(arrivals, receipts, strict=True) if r.copy_used])
+    keep_used(arrivals, receipts)
     for arrival, receipt in zip(arrivals, receipts, strict=True):
-        if not receipt.copy_used:
-            store.remove(arrival.file["copy_key"])
         if receipt.outcome is Outcome.REFUSED:
             result.refuse(arrival.file["original"], receipt.target, str(receipt.reason))
             continue

@@ -4,11 +4,9 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from deployments.client import api
 from models.catalogue.destinations import Destination, Host, destination_row, lines
-from models.cluster import slots
+from models.cluster import pauses, slots
 from models.cluster.fleet import fleet
-from models.cluster.runs import working_runs
 from models.db.ledger import reading
 from models.events import alarms, problems
 from models.queue import attempts
@@ -18,7 +16,7 @@ from models.queue.unrouted import UNROUTED
 from models.reports import misread, queue_state
 from models.reports.queue_state import FileCount
 from rules.catalogue.hosts import HostType
-from rules.errors import HostError, InputError, UnavailableError
+from rules.errors import HostError, InputError
 from rules.failover import Selection
 from rules.limits import Pool, line_tag, upper_bound
 from rules.names import command
@@ -26,7 +24,6 @@ from rules.statuses import FINISHED, QUEUED, State, Status
 from rules.units import counted, format_duration, format_size, format_time
 from rules.verdicts import Verdict
 from tasks.acquisition.dry_run import try_discovery
-from tasks.engine.due_work import JOBS
 
 
 class Finding(NamedTuple):
@@ -194,7 +191,7 @@ def _obstacles(dest: Destination, pool: Pool, *, busy: bool) -> Iterator[Finding
     """What keeps lanes from working. `busy` says that there are files for them."""
     with reading() as db:
         row, states = destination_row(db, dest.id), lines(db, dest.id)
-        attended = bool(working_runs(db, dest.id, JOBS[pool]))
+        paused = pauses.load(db)
     if not dest.spec.enabled:
         yield Finding(f"{dest.name} is disabled", "Set `enabled: true` in the catalogue")
         return
@@ -238,8 +235,12 @@ def _obstacles(dest: Destination, pool: Pool, *, busy: bool) -> Iterator[Finding
             yield Finding(f"A connection limit of 0 lets nothing start on {host.name}", "Raise `max_connections`")
         elif busy:
             yield from _full_limits(dest, host)
-    if busy and not blocked and not attended and not fleet().away_stores:
-        yield _no_run(dest.spec.transfer_group)
+        if pool is Pool.RETRIEVAL and pauses.of_polls(dest.name, host.name) in paused:
+            yield Finding(f"The polls of {host.name} are paused", "Resume their schedule in Prefect")
+    if pauses.of_group(group := dest.spec.transfer_group) in paused:
+        yield Finding(f"Nothing starts, because the work pool {group} is paused", "Resume it in Prefect")
+    elif busy and not blocked and not fleet().away_stores:
+        yield from _missing_movers(group)
 
 
 def _full_limits(dest: Destination, host: Host) -> Iterator[Finding]:
@@ -253,16 +254,8 @@ def _full_limits(dest: Destination, host: Host) -> Iterator[Finding]:
             return
 
 
-def _no_run(group: str) -> Finding:
-    what = "No run is working on it"
-    try:
-        pool = api.call("GET", f"/work_pools/{group}", allow=[404], timeout=3).json()
-    except UnavailableError as error:
-        return Finding(f"{what}: {error}".removesuffix("?"))
-    if pool.get("is_paused"):
-        return Finding(f"{what}, because the work pool {group} is paused", "Resume it in Prefect")
-    if pool.get("status") != "READY":
-        return Finding(f"{what}, because no Mover is taking runs", "Start `tradewind up`")
-    if away := [mover.name for mover in fleet().movers.values() if mover.group == group and not mover.live]:
-        return Finding(f"{what}, and it may need a Mover that is away: {', '.join(away)}", "See `tradewind movers`")
-    return Finding(f"{what} yet; one starts within a minute", "If none does, see the Mover's log in the home's logs/")
+def _missing_movers(group: str) -> Iterator[Finding]:
+    if not fleet().serving(group):
+        yield Finding(f"No Mover of the group {group} is running", "Start `tradewind up`")
+    elif away := [mover.name for mover in fleet().movers.values() if mover.group == group and not mover.live]:
+        yield Finding(f"It may need a Mover that is away: {', '.join(away)}", "See `tradewind movers`")

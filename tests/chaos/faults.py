@@ -37,14 +37,13 @@ class Scene(NamedTuple):
             self.stage.witness.mark("calm", self.target, fault)
 
     def processes(self) -> list[psutil.Process]:
-        """A service with what it has forked, if that is the target; else a run, by choice one that has a connection."""
+        """A service. Of the engines, by choice one that has a connection."""
         with suppress(StopIteration, psutil.Error):
-            if self.target != "run":
+            if self.target != "engine":
                 return [self.stage.tw.service(self.target)]
-            runs = [run for child in self.stage.tw.service("mover").children() for run in child.children()]
-            ports = {link.port for link in self.stage.links.values()}
-            at_work = [r for r in runs if any(c.raddr and c.raddr.port in ports for c in r.net_connections())]
-            return [self.chance.choice(at_work or runs)] if runs else []
+            engines, ports = self.stage.tw.engines(), {link.port for link in self.stage.links.values()}
+            at_work = [e for e in engines if any(c.raddr and c.raddr.port in ports for c in e.net_connections())]
+            return [self.chance.choice(at_work or engines)] if engines else []
         return []
 
 
@@ -64,16 +63,16 @@ def fault(**targets: float):
     return lambda inflict: FAULTS.append(Fault(inflict, targets))
 
 
-@fault(run=14, mover=2, server=1.5)
+@fault(engine=10, mover=2, server=1.5)
 def kill(scene):
     if victims := scene.processes():
         with scene.disrupting():
             scene.stage.tw.signal(victims, signal.SIGKILL)
-            time.sleep(0.3 if scene.target == "run" else 2)  # until the launcher has ended what it had forked
+            time.sleep(0.3)
     return bool(victims)
 
 
-@fault(run=7, mover=2, server=2)
+@fault(engine=6, mover=2, server=2)
 def freeze(scene):
     """Sometimes for longer than it takes to be given up for dead."""
     if victims := scene.processes():

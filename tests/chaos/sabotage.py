@@ -26,9 +26,9 @@ class Sabotage(NamedTuple):
 SABOTAGES = {
     "done-after-a-crash": Sabotage(
         1,
-        "models/cluster/runs.py",
-        "requeue(db, its, Status.INTR, reason, crashes=count)",
-        "move(db, its, Status.DONE, reason)",
+        "models/queue/recovery.py",
+        "requeue(db, where, Status.INTR, reason, crashes=crashes)",
+        "move(db, where, Status.DONE, reason)",
     ),
     "no-settling": Sabotage(2, "rules/verdicts.py", "finished = entry.atomic or", "finished = True or"),
     "unshared-limit": Sabotage(5, "rules/limits.py", "host.options.ectrans.shared_connection_limit", "False"),

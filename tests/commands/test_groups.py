@@ -1,6 +1,5 @@
 import pytest
 
-from models.catalogue.destinations import destination_row
 from models.cluster.fleet import beat, fleet
 from models.db.ledger import reading
 from rules.limits import Pool
@@ -83,9 +82,8 @@ def test_a_mover_claims_only_what_it_can_read_and_a_shared_store_is_everyone_s(t
         tw.run("submit", "D", write("a"))
         feed = destination_named("D")
         with reading() as db:
-            row = destination_row(db, feed.id)
             due = {
-                name: sum(due_work(db, Pool.DISSEMINATION, feed, row, mover).due.values())
+                name: sum(due_work(db, Pool.DISSEMINATION, [feed], mover)[feed.id].due.values())
                 for name, mover in fleet().movers.items()
             }
     assert due == {"m1": 1, "m2": 1, "m3": 0}

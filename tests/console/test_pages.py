@@ -1,7 +1,6 @@
 """The console in Chromium. The tests share an installation, and each has Destinations of its own."""
 
 import re
-import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from models.catalogue.destinations import update_line
 from models.cluster import slots
 from models.db.ledger import writing
 from models.queue import retrievals
+from models.queue.deliveries import Demand
 from rules.access import Role
 from rules.limits import line_tag
 from tasks.acquisition.discovery import Report
@@ -178,9 +178,8 @@ def test_host_status_is_refreshed_while_visible_and_is_unavailable_when_that_fai
     steps.discover("LIVE", "a")
     with Owner("test") as owner:
         with writing() as db:
-            retrievals.claim(db, feed, host, owner.id, 1, 100, None)
-            request = slots.join_wait(db, owner.id, line_tag("LIVE", "in"), feed.limits(host))
-            db.execute(slots.slots.update().filter_by(id=request).values(granted_at=time.time()))
+            retrievals.claim(db, feed, host, owner.id, Demand(1), 100)
+            slots.update(db, owner.id, [], [(line_tag("LIVE", "in"), feed.limits(host))])
             update_line(db, feed.id, host.id, discovery_run_id=owner.id)
         page.clock.fast_forward(4000)
         expect(row.get_by_text("1 retrieving")).to_have_attribute("title", re.compile("1 of its 3 slots"))

@@ -1,10 +1,12 @@
 """The ledger's side of a delivery lane, a step at a time."""
 
 from models.db.ledger import writing
-from models.queue import deliveries
-from models.queue.outcomes import Assignment, Delivered, Dispatch
+from models.queue import completions, deliveries
+from models.queue.completions import Delivered
+from models.queue.deliveries import Assignment, Claim, Demand
+from models.queue.outcomes import lock_dispatches, note_successes
 from models.queue.tables import SELECTED
-from tasks.dissemination.addressing import claim_deliveries
+from tasks.dissemination.addressing import address, claim_deliveries, name_claim
 from tasks.operations.actions import destination_named
 
 
@@ -16,20 +18,33 @@ class Lane:
 
     def step(self, act):
         with writing() as db:
-            return act(Dispatch(db, self.dest, self.owner.id))
+            return act(lock_dispatches(db, self.owner.id, [self.dest])[self.dest.id])
 
-    def claim(self, most=1):
+    def claim(self, most=1, assignment=None):
+        assignment = assignment or self.assignment
+
         def claim(dispatch):
-            deliveries.end_waits(dispatch.db, self.dest.id)
-            return claim_deliveries(dispatch, self.assignment, self.owner.id, most)
+            db, dispatches = dispatch.db, {self.dest.id: dispatch}
+            deliveries.end_waits(db, [self.dest.id])
+            found = claim_deliveries(db, dispatches, self.owner.id, {assignment: Demand(most)}).get(assignment, [])
+            bare = [each for each in found if isinstance(each, Claim)]
+            named = [name_claim(assignment, each, deliveries.older_products(db, each.transfer)) for each in bare]
+            return list(filter(None, address(db, dispatches, self.owner.id, named))) if bare else found
 
         return self.step(claim)
 
-    def deliver(self, delivery):
-        done = Delivered(
-            delivery.transfer, self.assignment, delivery.name, "size", delivery.file.size, replaces=delivery.replaces
-        )
-        self.step(lambda dispatch: dispatch.delivered([done]))
+    def delivered(self, delivery, name=None):
+        transfer, host, name = delivery.transfer, self.assignment.host, name or delivery.name
+        facts = host.name, name, host.spec.address.locate(name), "size", delivery.file.size
+        lets_go = self.dest.spec.delete_on_success
+        return Delivered(transfer.id, transfer.started_at, *facts, lets_go, replaces=delivery.replaces)
+
+    def deliver(self, delivery, name=None):
+        def record(dispatch):
+            completions.record(dispatch.db, self.owner.id, [self.delivered(delivery, name)])
+            note_successes(dispatch.db, {self.dest.id: dispatch}, {self.assignment: False})
+
+        self.step(record)
 
     def drain(self):
         """Deliver all that may go, four at a time, and return their paths in order."""

@@ -1,20 +1,24 @@
 """Bringing transfers to where a test needs them, by the ledger's own steps."""
 
 import time
+from unittest.mock import patch
 
 import sqlalchemy as sa
 
+from models.catalogue.destinations import destination_row
 from models.catalogue.network import load_network
 from models.db.ledger import reading, writing
 from models.events.tables import outbox
 from models.queue import retrievals
+from models.queue.deliveries import Demand
 from models.queue.intake import Arrival
-from models.queue.outcomes import Delivered
 from models.queue.records import remember
 from rules.entries import Entry
 from rules.scheduling import Request, Terms
 from rules.verdicts import Handling, Known, Stage
+from tasks.engine import due_work
 from tasks.engine.owner import Owner
+from tasks.engine.process import Engine
 from tasks.operations import submission
 from tasks.operations.actions import destination_named
 from tests.ledger.lane import Lane
@@ -30,8 +34,7 @@ def deliver(*names, destination="D"):
     with Owner("test") as owner:
         lane = Lane(owner, destination)
         for name, delivery in zip(names, lane.claim(len(names)), strict=True):
-            done = [Delivered(delivery.transfer, lane.assignment, name or delivery.transfer.target, "size", 0)]
-            lane.step(lambda dispatch, done=done: dispatch.delivered(done))
+            lane.deliver(delivery, name or delivery.transfer.target)
 
 
 def fail(error="550 denied"):
@@ -54,7 +57,7 @@ def retrieve(destination):
     dest = destination_named(destination)
     [host] = dest.sources.values()
     with Owner("test") as owner, writing() as db:
-        [claim] = retrievals.claim(db, dest, host, owner.id, 1, 100, None)
+        [claim] = retrievals.claim(db, dest, host, owner.id, Demand(1), 100)
         network, terms = load_network(db, dest.id), retrievals.terms_of(claim)
         file = {"copy_key": f"test/{claim.file.id}", "size": 4, "checksum": str(claim.file.id), "modified_at": None}
         file["original"] = claim.file.original
@@ -71,3 +74,17 @@ def events(field="event"):
 
 def skip_ahead(monkeypatch, seconds):
     monkeypatch.setattr(time, "time", lambda real=time.time: real() + seconds)
+
+
+def run_engine(kind, destination=None):
+    """A real engine, with no Prefect, until that queue has nothing due."""
+    with Engine() as engine, patch.object(due_work, "SOON", 0):
+        job = engine.planner(kind).start_for_run(destination_named(destination).id if destination else 0, "test")
+        assert job.done.wait(30), "the queue spins"
+    assert job.failure is None
+    return job
+
+
+def last_woken(destination):
+    with reading() as db:
+        return destination_row(db, destination_named(destination).id).woken_at

@@ -1,36 +1,24 @@
 """A store that can't be seen is not lost, and its place is not a new store."""
 
-import logging
 import shutil
 from contextlib import contextmanager
 
 import pytest
 
-from deployments.worker.wake import take_owed
-from models.catalogue.destinations import destination_row
 from models.cluster.fleet import beat, fleet, forget_fleet
 from models.db.ledger import reading, writing
 from models.queue import deliveries, retention
-from rules.limits import Pool, SlotRequest
+from rules.limits import Pool
 from tasks.dissemination import replication
 from tasks.dissemination.delivery import Dissemination
-from tasks.engine import lanes
-from tasks.engine.connection_cap import ConnectionCap
 from tasks.engine.due_work import due_work
-from tasks.engine.owner import Owner
-from tasks.engine.slots import Slot
 from tasks.hosts import stores
 from tasks.operations.actions import destination_named
 from tasks.operations.movers import enrol
 from tests.installation import Installation
-from tests.ledger.steps import discover, events, skip_ahead
+from tests.ledger.steps import discover, events, last_woken, run_engine, skip_ahead
 
 BACKED_UP = {"tradewind": {"backup_host": "tape"}}
-
-
-@pytest.fixture(autouse=True)
-def quick_lanes(monkeypatch):
-    monkeypatch.setattr(lanes, "IDLE", 0)
 
 
 def on_disk(type, path):
@@ -61,28 +49,17 @@ def watch():
 def due(pool=Pool.DISSEMINATION):
     dest = destination_named("D")
     with writing() as db:
-        deliveries.end_waits(db, dest.id)
+        deliveries.end_waits(db, [dest.id])
     with reading() as db:
-        return due_work(db, pool, dest, destination_row(db, dest.id), fleet(db).me).due
+        return due_work(db, pool, [dest], fleet(db).me)[dest.id].due
 
 
 def drain():
-    """Real lanes, one at a time, until nothing is due."""
-    for _ in range(10):
-        if not (assignment := next(iter(due()), None)):
-            return
-        with Owner("test") as owner:
-            work = Dissemination(assignment.dest, owner, logging.getLogger(__name__))
-            lane = lanes.Lane(assignment.dest, assignment.host, owner, ConnectionCap(lambda: 0), work.serve)
-            work.serve(lane, Slot(SlotRequest(0, "", {}, None), assignment))
-            lane.origin_reader.close()
-    pytest.fail("the queue spins")
+    run_engine(Dissemination, "D")
 
 
 def replicate():
-    with Owner("test") as owner, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(replication.settings(), "linger", 0.0)
-        replication.Replication(owner).run()
+    run_engine(replication.Replication)
 
 
 @contextmanager
@@ -127,12 +104,12 @@ def test_files_wait_for_a_store_that_is_away_and_submissions_are_refused(offline
         assert "is away" in tw.refusal("submit", "D", write("c"))
         assert "is away" in problems(tw)
         assert "declare-lost" in tw.run("why", "D")
-        take_owed()
+        woken = last_woken("D")
     watch()
-    assert take_owed()
+    assert last_woken("D") > woken
     drain()
     assert (arrived(tw), problems(tw)) == ({"a": "one", "b": "two"}, "")
-    assert events("kind") == ["store", "store"]
+    assert events() == ["problem.started", "problem.ended", "transfers.delivered"]
 
 
 def test_only_an_operator_gives_a_store_up_and_its_files_are_then_recovered_or_fail(tw, write):

@@ -57,7 +57,7 @@ def test_requeue_resends_what_finished_and_releases_standby_and_a_dry_run_only_s
     before, foreseen = tw.transfers("D"), tw.json("requeue", "D", "*", "--dry-run")
     assert tw.transfers("D") == before
     assert tw.json("requeue", "D", "*") == foreseen | {"dry_run": False}
-    assert (foreseen["matched"], rehearsed["changed"], rehearsed["skipped"]) == (4, 3, {Skip.QUEUED: 1})
+    assert (foreseen["matched"], foreseen["changed"], foreseen["skipped"]) == (4, 3, {Skip.QUEUED: 1})
     after = tw.transfers("D")
     assert [(t["status"], t["tries"]) for t in after] == [("RETR", 2), ("RETR", 2), ("WAIT", 1), ("WAIT", 1)]
     assert (after[1]["error"], tw.history(after[1])[-1]) == (None, f"requeued by {getpass.getuser()}")

@@ -4,23 +4,21 @@ import time
 
 import pytest
 
-from deployments.worker.wake import take_owed
 from models.catalogue.destinations import find_host
 from models.catalogue.network import load_network
 from models.cluster.fleet import BACKUP
 from models.db import sqlite
 from models.db.ledger import reading, writing
 from models.queue import deliveries, failures, retention, retrievals
+from models.queue.deliveries import Assignment, Demand
 from models.queue.intake import Arrival
-from models.queue.outcomes import Assignment
 from models.queue.tables import SELECTED, files, records
 from rules.errors import StoreFullError, UnavailableError
-from tasks.dissemination.addressing import claim_deliveries
 from tasks.engine.owner import Owner
 from tasks.operations.actions import destination_named
 from tests.ledger.conftest import OUT
 from tests.ledger.lane import Lane
-from tests.ledger.steps import deliver, discover, events, fail, skip_ahead
+from tests.ledger.steps import deliver, discover, events, fail, last_woken, skip_ahead
 
 IN = {"in": {"type": "acquisition", "url": "file:///in", "directory": "/"}}
 
@@ -38,7 +36,7 @@ def fetch(owner, checksum, size=4):
     dest = destination_named("A")
     [host] = dest.sources.values()
     with writing() as db:
-        [claim] = retrievals.claim(db, dest, host, owner.id, 1, 100, None)
+        [claim] = retrievals.claim(db, dest, host, owner.id, Demand(1), 100)
         network, terms = load_network(db, dest.id), retrievals.terms_of(claim)
     file = {"copy_key": f"test/{claim.file.id}", "size": size, "checksum": checksum, "modified_at": None}
     file["original"] = claim.file.original
@@ -97,9 +95,9 @@ def test_a_file_whose_offer_is_interrupted_goes_back_to_the_selected_host(tw, wr
         [delivery], [_, spare] = lane.claim(), lane.dest.recipients
         lane.step(lambda dispatch: dispatch.refused(delivery.transfer, lane.assignment, "550"))
         offer = Assignment(lane.dest, lane.dest.hosts[spare], spare, lane.assignment.turn)
-        assert lane.step(lambda dispatch: claim_deliveries(dispatch, offer, owner.id, 1))
+        assert lane.claim(1, offer)
     with reading() as db:
-        assert deliveries.count_due(db, lane.dest.id, SELECTED, None, 9) == 1
+        assert deliveries.count_due(db, lane.dest.id, SELECTED, None) == 1
 
 
 def test_no_file_is_offered_to_a_host_that_allows_no_connections(tw, write):
@@ -112,10 +110,10 @@ def test_no_file_is_offered_to_a_host_that_allows_no_connections(tw, write):
     assert "next try in" in tw.history(tw.transfers("D")[0])[-1]
 
 
-def test_every_destination_that_could_not_be_woken_is_left_for_a_mover_to_wake(tw, owner, write):
+def test_a_submission_wakes_every_destination_that_it_reaches(tw, owner, write):
+    before = time.time()
     tw.run("submit", "A", write("a"))
-    assert sorted(take_owed()) == sorted(destination_named(name).id for name in "AD")
-    assert not take_owed()
+    assert min(last_woken("A"), last_woken("D")) > before
 
 
 def test_failures_that_follow_the_first_are_told_together(tw, write):
@@ -135,7 +133,7 @@ def test_a_file_that_fails_at_every_poll_keeps_a_short_history(tw, owner, monkey
     for _ in range(6):
         skip_ahead(monkeypatch, 2 * 3600)
         with writing() as db:
-            [claim] = retrievals.claim(db, dest, host, owner.id, 1, 100, None)
+            [claim] = retrievals.claim(db, dest, host, owner.id, Demand(1), 100)
             retrievals.fail(db, dest, retrievals.owned(owner.id, transfer["id"]), "550")
             wanted = retrievals.Wanted("a", retrievals.terms_of(claim), None, time.time(), transfer["id"])
             retrievals.schedule(db, dest, host, [wanted])

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from alembic import command, config
 from sqlmodel import SQLModel
 
+import models.accounts.tables  # noqa: F401 - for the types of their columns
 from models.db.ledger import reading
 from models.queue import recovery
 from models.storage import store
@@ -26,8 +27,8 @@ OLD = json.loads(Path(__file__).with_name("home-0.1.0.json").read_text())
 
 def as_released(name, rows):
     """A table with only the columns that those rows have."""
-    today = SQLModel.metadata.tables[name]
-    return sa.table(name, *(sa.column(column, today.c[column].type) for column in rows[0]))
+    types = {column.name: column.type for column in SQLModel.metadata.tables[name].c} if name != "wakeup" else {}
+    return sa.table(name, *(sa.column(column, types.get(column)) for column in rows[0]))
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def tw(tmp_path, database):
         engine = sa.create_engine(url.replace("postgresql://", "postgresql+psycopg://"))
         with engine.begin() as db:
             alembic = config.Config(attributes={"connection": db})
-            alembic.set_main_option("script_location", "models:migrations")
+            alembic.set_main_option("script_location", "models.db:migrations")
             command.upgrade(alembic, "0001")
             for name, rows in OLD["tables"].items():
                 db.execute(as_released(name, rows).insert(), rows)
@@ -55,6 +56,8 @@ def test_a_released_home_opens_whole(tw):
     assert tw.transfers("D") == OLD["transfers"]
     with reading() as db:
         for name, rows in OLD["tables"].items():
+            if name in ("run", "wakeup"):  # of processes that have ended
+                continue
             kept = [row._asdict() for row in db.execute(sa.select(as_released(name, rows)))]
             assert sorted(kept, key=str) == sorted(rows, key=str)
     [delivered] = tw.transfers("D", "sent=/12z/done")

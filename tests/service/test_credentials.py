@@ -1,7 +1,11 @@
 import json
 
-from deployments.client.credentials import LOGIN_TYPE, read_block
+from deployments.client.credentials import LOGIN_TYPE, read_blocks
 from tests.backups import rsa_key
+
+
+def read_block(kind, name):
+    return read_blocks([name], timeout=5)[name][kind]
 
 
 def test_setting_credentials_changes_only_what_is_given(tw, name, write):

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from deployments.client import api
 from deployments.client.outbox import _saved, send_events
-from deployments.sync.objects import mover_queue
+from deployments.names import mover_queue
 from deployments.sync.reconcile import sync
 from models.catalogue.tables import synced
 from models.cluster.tables import runs

@@ -34,6 +34,7 @@ class World:
             "TRADEWIND_DATABASE_URL": self.database.new_database(),
             "TRADEWIND_DEAD_AFTER": "15s",
             "TRADEWIND_LINGER": "1s",
+            "TRADEWIND_ENGINES": "1",
         }
         self.hq = Installation(place / "hq", **common, TRADEWIND_MOVER_NAME="hq", TRADEWIND_STORE_RESERVE="900PB")
         stack.callback(self.hq.down)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from markdown_it import MarkdownIt
 
-from deployments.sync.objects import Job, deployment_name
+from deployments.names import OF_A_DESTINATION, deployment_name
 from models.catalogue import change_log
 from models.catalogue.destinations import Destination, find_destination, load_destinations
 from models.db.ledger import reading
@@ -69,7 +69,7 @@ def destinations(
 
 
 def _tab(request: Request, template: str, dest: Destination, **context: Any) -> Response:
-    keys = {job: f"deployment {deployment_name(job, dest.name)}" for job in Job}
+    keys = {job: f"deployment {deployment_name(job, dest.name)}" for job in OF_A_DESTINATION}
     with reading() as db:
         detail = context.pop("detail", None) or summaries.summary(db, dest, ())
         ids = overview.prefect_ids(db, list(keys.values()))

@@ -1,4 +1,4 @@
-"""Attempts, problems, alerts, and what keeps versions and marks in order."""
+"""Attempts, problems, alerts, what keeps versions and marks in order, and resident engines."""
 
 import time
 from typing import Any
@@ -21,6 +21,7 @@ def upgrade() -> None:
     _add_to_records()
     _add_absences()
     _add_alerts()
+    _share_processes()
 
 
 def _add_columns(table: str, **columns: tuple[sa.types.TypeEngine[Any], Any]) -> None:
@@ -197,3 +198,13 @@ def _queue_unsent_events(alerts: sa.Table) -> None:
         if (id := notifying.get(event["payload"]["destination"]))
     ]
     op.bulk_insert(alerts, rows)
+
+
+def _share_processes() -> None:
+    """An engine looks at every queue as it starts, so the wake-ups that were waiting are not needed."""
+    op.drop_table("wakeup")
+    op.drop_index("ix_run_destination_id", "run")
+    for column in "destination_id", "flow_run_id", "closing":
+        op.drop_column("run", column)
+    _add_columns("destination", woken_at=(sa.Float(), 0))
+    op.create_table("pause", sa.Column("key", sa.String(), primary_key=True))

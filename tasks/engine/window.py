@@ -1,0 +1,141 @@
+"""The files that are claimed for some lanes, and not yet begun."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, Protocol, TypeVar
+
+from models.catalogue.destinations import Host
+from models.queue.deliveries import ENOUGH, Demand
+
+AHEAD = 0.04  # seconds of work that are claimed ahead, which is the most that an urgent file waits behind them
+MOST_AHEAD = 256  # files
+STALE = 2.0  # seconds after which files that no lane has begun go back to the queue
+
+Item = TypeVar("Item")
+
+
+class Assigned(Protocol):
+    """What lanes are to do, and under which limits. Equal ones share a window."""
+
+    @property
+    def host(self) -> Host: ...
+    @property
+    def via(self) -> int: ...
+    @property
+    def on_trial(self) -> bool: ...
+    @property
+    def line(self) -> str: ...
+    @property
+    def limits(self) -> dict[str, int]: ...
+
+
+A = TypeVar("A", bound=Assigned)
+
+
+class Window(Generic[A, Item]):
+    def __init__(
+        self,
+        assignment: A,
+        changed: threading.Condition,
+        ask: Callable[["Window[A, Item]"], None],
+        put_back: Callable[[Sequence[Item]], None],
+        quick: float,
+    ) -> None:
+        """`ask` has `demand` and then `fill` called soon. Files are claimed ahead while each takes under `quick`."""
+        self.assignment, self._changed, self._ask, self._put_back = assignment, changed, ask, put_back
+        self._quick = quick
+        self.closed = False
+        self.lanes = 0
+        self._items: deque[Item] = deque()
+        self._queued: float = 0  # how many more the queue is thought to have
+        self._waiting = 0  # lanes
+        self._asking = False
+        self._next_is_large = False
+        self._pace = math.inf  # seconds for a file
+        self._least_ahead = 0
+        self._moved_at = 0.0
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @property
+    def expects_more(self) -> bool:
+        return self._queued > 0
+
+    def note_due(self, files: int, least_ahead: int = 0) -> None:
+        with self._changed:
+            self._queued, self._least_ahead = math.inf if files >= ENOUGH else files, least_ahead
+            self._next_is_large = False
+            self._top_up()
+
+    def note_pace(self, seconds: float) -> None:
+        self._pace = seconds if self._pace > self._quick else 0.8 * self._pace + 0.2 * seconds
+
+    def take(self, may_go_on: Callable[[], bool], *, until_one_comes: bool) -> Item | None:
+        """The next file. Without `until_one_comes`, it waits only for one that is in the queue already."""
+        with self._changed:
+            self._waiting += 1
+            try:
+                while may_go_on() and not self.closed:
+                    if self._items:
+                        self._moved_at = time.monotonic()
+                        return self._items.popleft()
+                    if not (until_one_comes or self._asking or self._queued):
+                        break
+                    self._top_up()
+                    self._changed.wait()
+                return None
+            finally:
+                self._waiting -= 1
+                self._top_up()
+
+    def _ahead(self) -> int:
+        if self._next_is_large or self.assignment.on_trial:
+            return 0
+        by_pace = math.ceil(AHEAD / self._pace) * self.lanes if self._pace < self._quick else 0
+        return min(max(by_pace, self._least_ahead), MOST_AHEAD)
+
+    def _top_up(self) -> None:
+        if self._queued and not self._asking and not self.closed:
+            spare = len(self._items) - self._waiting
+            if spare < 0 or 2 * spare < self._ahead():
+                self._asking = True
+                self._ask(self)
+
+    def demand(self) -> Demand:
+        with self._changed:
+            spare = len(self._items) - self._waiting
+            return Demand(0) if self.closed else Demand(max(-spare, 0), max(self._ahead() - max(spare, 0), 0))
+
+    def fill(self, items: Sequence[Item], demand: Demand) -> None:
+        with self._changed:
+            self._asking = False
+            self._queued = 0 if len(items) < demand.now else max(self._queued - len(items), 0)
+            self._next_is_large = len(items) < demand.most
+            if not self._items:
+                self._moved_at = time.monotonic()
+            self._items.extend(items)
+            if self.closed:
+                self._empty()
+            self._changed.notify_all()
+
+    def return_stale(self, now: float) -> None:
+        with self._changed:
+            if self._items and now - self._moved_at > STALE:
+                self._pace, self._least_ahead = math.inf, 0
+                self._empty()
+
+    def close(self) -> None:
+        """Its lanes finish the files that they have begun."""
+        with self._changed:
+            self.closed = True
+            self._empty()
+            self._changed.notify_all()
+
+    def _empty(self) -> None:
+        if self._items:
+            self._put_back(list(self._items))
+            self._items.clear()
