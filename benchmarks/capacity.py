@@ -46,12 +46,12 @@ def many_destinations(product: Product, site: Site, scale: float) -> Iterator[Fi
 
 
 def _idle(product: Product, window: float) -> Iterator[Finding]:
-    started, cpu_before, weights = time.time(), _cpu_seconds(product), []
+    started, cpu_before, weights = time.time(), cpu_seconds(product), []
     while time.time() < started + window:
         time.sleep(WEIGH_EVERY)
-        weights.append(_gigabytes(product))
+        weights.append(gigabytes(product))
     seconds = time.time() - started
-    cores = (_cpu_seconds(product) - cpu_before) / seconds
+    cores = (cpu_seconds(product) - cpu_before) / seconds
     with reading() as db:
         polls = db.scalar(sa.select(sa.func.count()).where(associations.c.discovery_started_at >= started))
     work = f"The same: idle for {seconds:.0f} s, in which {polls} Hosts were polled"
@@ -60,7 +60,7 @@ def _idle(product: Product, window: float) -> Iterator[Finding]:
     yield Finding(f"{work}; PSS of all processes", memory, "1.5 GB", max(weights) < 1.5)
 
 
-def _cpu_seconds(product: Product) -> float:
+def cpu_seconds(product: Product) -> float:
     """A process that has ended counts in its parent's figures."""
     total = 0.0
     for process in product.processes():
@@ -70,7 +70,7 @@ def _cpu_seconds(product: Product) -> float:
     return total
 
 
-def _gigabytes(product: Product) -> float:
+def gigabytes(product: Product) -> float:
     total = 0
     for process in product.processes():
         with suppress(psutil.NoSuchProcess):

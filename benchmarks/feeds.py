@@ -77,8 +77,8 @@ def aliases(product: Product, site: Site, scale: float) -> Iterator[Finding]:
     yield Finding(
         f"One feed aliased to {len(names)} Destinations, {len(sample):,} x 16 KiB",
         f"{figure(ours)} s from `submit`; {copies:g} stored copy of each",
-        f"{figure(theirs)} s: {len(names)} rclone runs, {RCLONES_AT_ONCE} at a time; 1 stored copy",
-        ours <= theirs and copies == 1,
+        f"{figure(theirs / 1.5)} s: 1.5x as fast as {len(names)} rclone runs, {RCLONES_AT_ONCE} at a time",
+        ours <= theirs / 1.5 and copies == 1,
     )
 
 

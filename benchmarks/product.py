@@ -141,6 +141,14 @@ class Product(Installation):
             self.run("stop", name, "--now")
         self.wait_for_no_runs()
 
+    def end_lanes(self, *names: str, release: bool = True) -> None:
+        """Close those Destinations' connections, as an idle hour would. It needs no Prefect."""
+        for name in names:
+            self.run("stop", name, "--now")
+        time.sleep(2)
+        for name in names if release else ():
+            self.run("release", name)
+
     def wait_for_no_runs(self) -> None:
         wait_until(lambda: not flow_runs.our_runs(flow_runs.UNDER_WAY), "the runs to end", POLL / 2)
 

@@ -1,12 +1,12 @@
 """The running service against its targets for two cores: `python -m benchmarks.service`.
 
-Each row has a new installation with default settings. Deliveries go to OpenSSH on loopback.
+Each row has a new installation with default settings. Deliveries go to OpenSSH on loopback, unless it says otherwise.
 """
 
 import argparse
 import sys
 
-from benchmarks import capacity, feeds, submissions
+from benchmarks import capacity, cycles, feeds, isolation, submissions
 from benchmarks.product import running
 from benchmarks.report import PATTERN_HELP, Table, is_chosen, positive
 from benchmarks.samples import workplace
@@ -14,6 +14,11 @@ from benchmarks.sites import site_for
 
 # What measures each row, and the method of the server that it is given.
 ROWS = {
+    "cycle-ftp": (cycles.by_ftp, "file"),
+    "cycle-wide": (cycles.wide, "file"),
+    "cycle-sftp": (cycles.by_sftp, "file"),
+    "neighbours": (isolation.neighbours, "ftp"),
+    "polls": (isolation.polls, "file"),
     "latency-warm": (submissions.latency_with_a_run, "sftp"),
     "latency-cold": (submissions.latency_with_no_run, "sftp"),
     "submit": (submissions.submit_commands, "sftp"),

@@ -9,8 +9,11 @@ from benchmarks.product import Product, times_of, transfers_of
 from benchmarks.report import Finding, figure, percentile, scaled
 from benchmarks.samples import SMALL, Contents
 from benchmarks.sites import Site
+from models.catalogue.destinations import Host
 from models.queue.tables import transfers
 from rules.statuses import Status
+from tasks.hosts.probing import probe
+from tasks.operations.actions import destination_named
 
 LOOK = 0.1  # seconds between looks for a single file
 
@@ -21,7 +24,14 @@ def latency_with_a_run(product: Product, site: Site, scale: float) -> Iterator[F
 
 
 def latency_with_no_run(product: Product, site: Site, scale: float) -> Iterator[Finding]:
-    yield _latency("no run alive", _delays(product, site, scaled(20, scale, 2), run_alive=False), 1.5)
+    login = median(probe(host).connect for host in [_host_on(product, site)] * 9)
+    delays = _delays(product, site, scaled(20, scale, 2), run_alive=False)
+    yield _latency(f"no run alive, less the {figure(login * 1000)} ms of a login", [d - login for d in delays], 0.1)
+
+
+def _host_on(product: Product, site: Site) -> Host:
+    [host] = destination_named(product.feed(product.recipient(site))).hosts.values()
+    return host
 
 
 def _delays(product: Product, site: Site, count: int, *, run_alive: bool) -> list[float]:
