@@ -66,6 +66,7 @@ def _run_mover(heartbeat: Heartbeat) -> None:
     from tasks.maintenance.resident import resident_engine, take_polls
 
     with MoverChores(), resident_engine() as (engine, catch_up):
+        take_polls(engine)
         _prepare_for_flows(engine)
         wait_for_server()
         try:
@@ -74,7 +75,6 @@ def _run_mover(heartbeat: Heartbeat) -> None:
             print(f"{error}; housekeeping will try again", file=sys.stderr, flush=True)
         pauses.save(read_pauses())
         collapse_missed_polls()
-        take_polls(engine)
         catch_up.start()
         anyio.run(MoverWorker(engine.owner.id, catch_up.note_unended).serve, lambda: _announce(READY, heartbeat))
 
@@ -83,10 +83,7 @@ def _run_engine(number: int, _: Heartbeat) -> None:
     from tasks.maintenance.resident import resident_engine, take_queues
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), resident_engine() as (engine, catch_up):
-        if any(host.spec.credentials for dest in engine.dests.values() for host in dest.hosts.values()):
-            with suppress(UnavailableError):  # without their blocks, its Hosts would all seem to have failed
-                wait_for_server()
+    with suppress(KeyboardInterrupt), resident_engine(number) as (engine, catch_up):
         take_queues(engine, number)
         _prepare_for_flows(engine)
         catch_up.start()

@@ -43,7 +43,8 @@ def create_here(deployment: str, parameters: Body, owner_id: str) -> Body:
     flow_run = start_run(
         deployment, parameters, state={"type": "PENDING"}, work_queue_name=mover_queue(mover), labels={WORKER: mover}
     )
-    if flow_run["state_type"] != "PENDING":  # an operator's limit on the deployment; a worker takes it in its turn
+    if flow_run["state_type"] != "PENDING":  # an operator's limit on the deployment
+        api.call("DELETE", f"/flow_runs/{flow_run['id']}", allow=[404])
         raise UnavailableError(f"Prefect lets no run of {deployment} start now")
     api.call("PATCH", f"/flow_runs/{flow_run['id']}", {"infrastructure_pid": process_name(owner_id)})
     return flow_run

@@ -20,7 +20,7 @@ from models.cluster.fleet import fleet
 from models.settings import settings
 from rules.errors import InputError, TradewindError
 
-POLL = 0.5  # the least seconds between looks for runs. A look makes the server read every deployment
+POLL = 0.8  # the least seconds between looks for runs. A look makes the server read every deployment
 POLL_SHARE = 0.1  # of the time, at most
 
 
@@ -66,7 +66,7 @@ class MoverWorker(BaseWorker[BaseJobConfiguration, BaseVariables, MoverResult]):
             return []
         started = anyio.current_time()
         submitted = await super().get_and_submit_flow_runs()
-        self._pause = min(max(POLL, (anyio.current_time() - started) / POLL_SHARE), 5 * POLL)
+        self._pause = min(max(POLL, (anyio.current_time() - started) / POLL_SHARE), 3 * POLL)
         return submitted
 
     async def run(

@@ -8,6 +8,8 @@ from models.db.ledger import insert_new, reading, writing
 from models.db.portable import among
 from rules.names import slug
 
+UNREAD = "unread"  # in a ledger that has just been upgraded: anything may be paused
+
 
 def of_group(group: str) -> str:
     return f"pool {group}"

@@ -24,14 +24,18 @@ PUT_OFF_AT = 4  # two that may have been another file's doing, and two as the su
 ONE_MORE = transfers.c.crashes + 1
 ALLOWED = transfers.c.crashes < sa.bindparam("crashes_below")
 
-_IN_FLIGHT = sa.select(transfers.c.id).where(sa.text(SUSPECT), transfers.c.run_id == sa.bindparam("owner")).limit(1)
+TRIAL = 30.0  # seconds after which the next suspect starts, even if the last is large or its server hangs
+
+_IN_FLIGHT = sa.select(sa.func.max(transfers.c.started_at)).where(
+    sa.text(SUSPECT), transfers.c.run_id == sa.bindparam("owner")
+)
 
 
 class Suspects:
     """Keeps one transaction's claims to one suspect in flight."""
 
     def __init__(self, db: Connection, run_id: str) -> None:
-        self.in_flight = db.scalar(_IN_FLIGHT, {"owner": run_id}) is not None
+        self.in_flight = (db.scalar(_IN_FLIGHT, {"owner": run_id}) or 0) > time.time() - TRIAL
 
     def parameters(self) -> dict[str, int]:
         """For `ALLOWED`."""
@@ -49,7 +53,7 @@ class Suspects:
 
 def blame(db: Connection, run_id: str) -> sa.ColumnElement[int]:
     """A process has crashed. Returns the count of crashes that its files now have."""
-    if not Suspects(db, run_id).in_flight:
+    if db.scalar(_IN_FLIGHT, {"owner": run_id}) is None:
         return ONE_MORE
     _put_off_culprits(db, run_id)
     return sa.case((transfers.c.crashes >= SUSPECT_AT, ONE_MORE), else_=transfers.c.crashes)

@@ -215,7 +215,7 @@ class _Intake:
                 if dest := self._dests.get(name):
                     self._turn_away(index, dest, arrival.terms, problem)
         self._write()
-        wake(self._db, self._stored.keys())
+        wake(self._db, [dest.id for dest in self._dests.values() if dest.recipients])
         return self._receipts
 
     def _is_unrouted(self, routing: Routing) -> bool:

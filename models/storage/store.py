@@ -234,7 +234,8 @@ class Writer:
         with _disk_errors():
             if not is_untidy(self._run_id):
                 _make_directory(self._run_id)
-            self._file = open(f"{root()}/{self._key}", "xb")  # noqa: PTH123 - a Path for each file is slow
+            # Giving the buffer's size saves two system calls, and making a Path for each file would be slow.
+            self._file = open(f"{root()}/{self._key}", "xb", buffering=1 << 16)  # noqa: PTH123
         return self
 
     def write(self, data: bytes) -> None:

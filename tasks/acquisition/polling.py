@@ -150,7 +150,7 @@ class PollPlanner:
 
     def _choose(self) -> None:
         engine, group = self._engine, settings().group
-        served = () if pauses.of_group(group) in engine.paused else engine.dests.values()
+        served = () if engine.is_paused(pauses.of_group(group)) else engine.dests.values()
         self._mine = {
             (dest.id, host.id): (dest, host)
             for dest in served
@@ -161,7 +161,7 @@ class PollPlanner:
         times = {
             line: times_of(dest, host)
             for line, (dest, host) in self._mine.items()
-            if pauses.of_polls(dest.name, host.name) not in engine.paused
+            if not engine.is_paused(pauses.of_polls(dest.name, host.name))
         }
         self._short = {line for line, its in times.items() if its.is_short}
         self._late_at = {

@@ -166,6 +166,9 @@ class Retrieval(DestinationWork[Claim]):
 
         self.ask(record)
 
+    def forget(self, result: Stored) -> None:
+        self._owners.give_back(result.owner)
+
     def put_back(self, items: Sequence[Claim], *, begun: bool = False) -> None:
         self.tell(self.returning([item.transfer for item in items], begun=begun), urgent=True)
 
@@ -286,14 +289,14 @@ class Retrieval(DestinationWork[Claim]):
             cls.drop_lost_claims(db, owner, batch)
             for work, network in networks.items():
                 work._network = network
-                work._record(db, network, writes[work], unsafe, unsure=bool(batch.unsure_since))
+                work._record(db, network, writes[work], unsafe, unsure=batch.is_repeated)
             for window, (asker, demand) in batch.demands.items():
                 if (claims := cast(Retrieval, asker)._claim(db, window.assignment, demand)) is not None:
                     batch.claimed[window] = claims
         queued = [write for write in stored if write.answer]
         keep_used([write.what.fetched.arrival for write in queued], [write.answer for write in queued])
         for write in stored:
-            cast(Retrieval, write.work)._owners.give_back(write.what.owner)
+            write.work.forget(write.what)
             if write.answer and write.answer.copy_used:
                 write.work.tally.add(write.what.fetched.arrival.file["size"])
 
@@ -323,6 +326,8 @@ class Retrieval(DestinationWork[Claim]):
         """None if the assignment no longer stands."""
         dest, row = assignment.dest, destination_row(db, assignment.dest.id)
         if dest.revision != row.revision or not dest.may_start(self.pool, row.state) or self._is_full:
+            return None
+        if lines(db, dest.id)[assignment.host.id].retry_at > time.time():
             return None
         room = retention.room_for(dest, row.stored, db)
         return retrievals.claim(db, dest, assignment.host, self.owner.id, demand, room)

@@ -74,7 +74,7 @@ class Dissemination(DestinationWork[Delivery | Claim]):
         super().__init__(engine, dest)
         self._news, self._news_targets, self._news_since = Tally(), list[str](), 0.0
         self._probe: threading.Thread | None = None
-        self._probed_at = self._chores_at = 0.0
+        self._probed_at = 0.0
         self._selected: int | None = None
 
     # In the engine's threads.
@@ -113,12 +113,10 @@ class Dissemination(DestinationWork[Delivery | Claim]):
             self.ask(partial(Dispatch.probed, turn=turn, well=well))
 
     def do_chores(self) -> None:
-        if self._news.files and time.monotonic() - self._chores_at > 1:
-            self._chores_at = time.monotonic()
-            if self.dest.spec.delete_on_success:
-                retention.purge(self.dest.id)
-            if time.time() - self._news_since > max(ANNOUNCE_EVERY, len(self.engine.jobs) / EVENTS_A_SECOND):
-                self.tell(self._announce)
+        pause = max(ANNOUNCE_EVERY, len(self.engine.jobs) / EVENTS_A_SECOND)
+        if self._news.files and time.time() - self._news_since > pause:
+            self._news_since = time.time()
+            self.tell(self._announce)
 
     def finish(self) -> None:
         self.ask(lambda dispatch: self.releasing()(dispatch.db))
@@ -307,9 +305,12 @@ class Dissemination(DestinationWork[Delivery | Claim]):
         for work, each in done:
             work._count(each)
 
+    def forget(self, result: Done) -> None:
+        if result.in_journal is not None:
+            self.owner.journal.committed(result.in_journal)
+
     def _count(self, done: Done) -> None:
-        if done.in_journal is not None:
-            self.owner.journal.committed(done.in_journal)
+        self.forget(done)
         if not self._news.files:
             self._news_since = time.time()
         self.tally.add(done.delivered.size)

@@ -5,16 +5,15 @@ import time
 from contextvars import ContextVar
 
 from deployments.client import flow_runs
-from rules.errors import UnavailableError
 from rules.units import MINUTE
 from tasks.engine.job import Job
-from tasks.engine.pacing import repeat
+from tasks.engine.pacing import attempt, repeat
 from tasks.engine.process import Engine
 from tasks.hosts import logins
 
 START_AFTER = 0.2  # seconds of a job's life, in which its first files go
 PATIENCE = MINUTE / 2  # for a run to reach its flow's body
-AGAIN = 5.0  # seconds before a job whose run failed to start gets another
+AGAIN = 10.0  # seconds before a job whose run failed to start gets another
 
 job_of_run = ContextVar[Job | None]("job_of_run", default=None)
 
@@ -29,7 +28,7 @@ class CatchUp:
 
     def start(self) -> None:
         ended = self._engine.ended
-        repeat(self._catch_up, 0.05, ended)
+        repeat(self._catch_up, 0.25, ended)
         repeat(self._stop_cancelled, 1, ended, share=0.05)
         repeat(self._read_new_logins, 0.2, ended)
         repeat(self._read_logins, 5, ended, share=0.01)
@@ -40,19 +39,26 @@ class CatchUp:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _catch_up(self) -> None:
-        engine, now = self._engine, time.time()
-        self._again_at = {job: at for job, at in self._again_at.items() if at > now}
-        try:
-            engine.slots.lease(engine.load.turn_with_prefect, most=4)
+        """Until nothing is left to do, or the server fails."""
+        engine = self._engine
+        while not engine.ended.is_set():
+            leased = attempt(lambda: engine.slots.lease(engine.load.turn_with_prefect, most=4))
             for id in list(self._unended):
                 flow_runs.end_abandoned(id)
                 self._unended.discard(id)
-            if job := next((job for job in list(engine.jobs.values()) if self._needs_run(job, now)), None):
+            now = time.time()
+            self._again_at = {job: at for job, at in self._again_at.items() if at > now}
+            if (job := next((job for job in list(engine.jobs.values()) if self._needs_run(job, now)), None)) is None:
+                if not leased:
+                    return
+            elif flow_runs.deployment_id(job.deployment):
                 self._again_at[job] = now + AGAIN
                 with engine.load.turn_with_prefect():
                     self._start_run(job)
-        except UnavailableError:
-            time.sleep(1)
+            elif job.done.is_set():  # its Destination has been removed
+                engine.forget(job)
+            else:
+                self._again_at[job] = now + 1
 
     def _needs_run(self, job: Job, now: float) -> bool:
         has_one = job.flow_run_id is not None or job in self._threads

@@ -31,6 +31,16 @@ class Write:
     committed: Future[Any] | None = None
     answer: Any = None  # `Work.commit` sets it
 
+    @property
+    def is_result(self) -> bool:
+        return not (callable(self.what) or isinstance(self.what, Window))
+
+    def drop(self, reason: str) -> None:
+        if self.is_result:
+            self.work.forget(self.what)
+        if self.committed:
+            self.committed.set_exception(InterruptError(reason))
+
 
 @dataclass
 class Batch:
@@ -38,6 +48,7 @@ class Batch:
     demands: dict[Window[Any, Any], tuple["Work[Any, Any]", Demand]]
     # An earlier try that began then may have been committed, though its answer never came.
     unsure_since: float | None
+    is_repeated: bool  # so its results may be in the ledger already
     claimed: dict[Window[Any, Any], list[Any]] = field(default_factory=dict)  # a window that is left out is closed
 
     @property
@@ -53,6 +64,7 @@ class Committer:
         self._changed = threading.Condition()
         self._gathered: list[Write] = []
         self._urgent = self._closed = False
+        self._unsure_since: float | None = None
         threading.Thread(target=self._serve, name="commits", daemon=True).start()
 
     def add(self, write: Write, *, urgent: bool) -> None:
@@ -77,31 +89,34 @@ class Committer:
                 return
             self._commit_or_fail(writes)
 
-    def _commit_or_fail(self, writes: list[Write]) -> None:
-        """One job's error must not fail the others, so after any error each is tried by itself."""
+    def _commit_or_fail(self, writes: list[Write], *, is_repeated: bool = False) -> None:
+        """One job's error must not fail the others, nor lose its own results. So those are then tried by themselves."""
         try:
-            batch = self._persist(writes)
+            batch = self._persist(writes, is_repeated=is_repeated)
         except Exception as error:
-            if len(works := dict.fromkeys(write.work for write in writes)) > 1:
+            works, results = dict.fromkeys(w.work for w in writes), [write for write in writes if write.is_result]
+            if len(works) > 1:
                 for work in works:
-                    self._commit_or_fail([write for write in writes if write.work is work])
+                    self._commit_or_fail([write for write in writes if write.work is work], is_repeated=True)
                 return
             writes[0].work.fail(error)
+            if 0 < len(results) < len(writes):
+                self._commit_or_fail(results, is_repeated=True)
+                writes = [write for write in writes if not write.is_result]
             for write in writes:
-                if write.committed:
-                    write.committed.set_exception(InterruptError(str(error)))
+                write.drop(str(error))
         else:
             self._hand_out(batch)
 
-    def _persist(self, writes: list[Write]) -> Batch:
-        races, unsure_since = 0, None
-        plain = [write for write in writes if not isinstance(write.what, Window)]
+    def _persist(self, writes: list[Write], *, is_repeated: bool) -> Batch:
+        races, plain = 0, [write for write in writes if not isinstance(write.what, Window)]
         while True:
             began = time.time()
             windows = {w.what: (w.work, w.what.demand()) for w in writes if isinstance(w.what, Window)}
-            batch = Batch(plain, windows, unsure_since)
+            batch = Batch(plain, windows, self._unsure_since, is_repeated or self._unsure_since is not None)
             try:
                 self._commit(self._owner, batch)
+                self._unsure_since = None
                 return batch
             except IntegrityError:  # another process took the same remote path just now; the next try sees that
                 if (races := races + 1) > MOST_RACES:
@@ -109,9 +124,9 @@ class Committer:
             except UnavailableError as error:
                 if self._owner.stop_reason:
                     raise
-                for work in batch.works if unsure_since is None else ():
+                for work in batch.works if self._unsure_since is None else ():
                     work.log(f"Waiting, because {error}", logging.WARNING)
-                unsure_since = unsure_since or began
+                self._unsure_since = self._unsure_since or began
                 time.sleep(0.5)
 
     def _hand_out(self, batch: Batch) -> None:

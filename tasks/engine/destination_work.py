@@ -63,6 +63,9 @@ class DestinationWork(Work[Assignment, Item]):
     def _claimed(cls, owner: Owner) -> Any:
         return (transfers.c.run_id == owner.id) & (transfers.c.status == cls.running)
 
+    def priority(self, item: Any) -> int:
+        return int(item.transfer.priority)
+
     def tags(self, host: Host) -> list[str]:
         return [destination_tag(self.dest.name), *super().tags(host)]
 

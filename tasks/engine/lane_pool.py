@@ -16,6 +16,7 @@ from tasks.engine.slots import Slot
 from tasks.engine.window import A, Item, Window
 
 MOST_LANES = 64  # for a Host and Destination that have no limit
+STALE, STALE_UNDER_LOAD = 1.0, 10.0  # seconds after which files that no lane has begun go back to the queue
 AHEAD_UNDER_LOAD = 4  # files. With many Destinations due, the time for a file says little: it is a wait for the CPU
 
 
@@ -48,7 +49,7 @@ class LanePool(Generic[A, Item]):
         for assignment in due.keys() - self._windows.keys():
             self._windows[assignment] = self._supplier.new_window(assignment)
         for assignment, window in self._windows.items():
-            window.return_stale(now)
+            window.return_stale(now - (STALE_UNDER_LOAD if self._load.is_overloaded else STALE))
             if files := due.get(assignment, 0):
                 window.note_due(files, AHEAD_UNDER_LOAD if self._load.is_overloaded and window.lanes else 0)
             self._staff(window, files + len(window), now)
@@ -97,6 +98,11 @@ class LanePool(Generic[A, Item]):
             self._close(assignment)
         for lane in self.lanes:
             lane.end()
+
+    def give_up_slots(self) -> None:
+        for lane in self.lanes:
+            if slot := lane.slot:
+                slot.given_up = True
 
     def _close(self, assignment: A) -> None:
         window = self._windows.pop(assignment)

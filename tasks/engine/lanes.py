@@ -94,6 +94,7 @@ class Lane(Worker, Generic[A, Item]):
             self._job.owner.confirm(self._job.check)
             item = self._job.move(self, item)
             self.window.note_pace(time.monotonic() - started)
+            self._job.engine.load.note_file()
             self._in_hand, self.busy = [], False
 
     def take(self) -> Item | None:
@@ -117,6 +118,8 @@ class Lane(Worker, Generic[A, Item]):
             self.slot.wanted_back = True
         if isinstance(error, HostError):
             logins.doubt(self.host)
+        if isinstance(error, HostError) and not isinstance(error, CrowdedError):
+            self.window.close()  # no lane starts another file before the Host's pause is over
 
     def _may_go_on(self) -> bool:
         return not (self.slot is None or self.slot.wanted_back or self._must_end() or self.is_wanted_elsewhere)

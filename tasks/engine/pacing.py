@@ -55,7 +55,9 @@ class Load:
         self._cpu_time = cpu_time
         self._due_at: dict[Hashable, float] = {}
         self._sampled_at, self._cpu_then, self._share = -math.inf, 0.0, 0.0
-        self._next_lane_at = 0.0
+        self._next_lane_at = self._crowded_at = 0.0
+        self._files = 0
+        self.files_a_second = 0.0
         self._turn = threading.Lock()
 
     def note_due(self, job: Hashable, now: float) -> None:
@@ -63,12 +65,21 @@ class Load:
         self._due_at[job] = now
         if was_calm and self.many_are_due:  # taken to be busy until that has been measured
             self._sampled_at, self._cpu_then, self._share = now, self._cpu_time(), 1.0
+            self._crowded_at = now
+
+    def note_file(self) -> None:
+        self._files += 1
+
+    def is_in_a_burst(self, now: float) -> bool:
+        """Many Destinations have only just got files, so there is no rate to go by yet."""
+        return now - self._crowded_at < 1
 
     def update(self, now: float) -> None:
         if now - self._sampled_at >= SAMPLE:
             self._due_at = {job: at for job, at in self._due_at.items() if now - at < 1}
             cpu = self._cpu_time()
             self._share = (cpu - self._cpu_then) / (now - self._sampled_at)
+            self.files_a_second, self._files = self._files / (now - self._sampled_at), 0
             self._sampled_at, self._cpu_then = now, cpu
 
     @property

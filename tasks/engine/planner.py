@@ -86,7 +86,7 @@ class QueuePlanner:
             if job and not job.failure:
                 job.fail(RemovedError("the Destination has been removed"))
             return now + AGAIN if job else math.inf
-        is_mine = key in self._mine and pauses.of_group(settings().group) not in self._engine.paused
+        is_mine = key in self._mine and not self._engine.is_paused(pauses.of_group(settings().group))
         if not is_mine and (job is None or job.stays):
             due = DueWork(closed=True, interrupted_at=due.interrupted_at)
         if job is None and due.due and not self._engine.owner.stop_reason:

@@ -18,6 +18,7 @@ from models.cluster import pauses, wake
 from models.cluster.fleet import fleet
 from models.db.ledger import batches, engine, reading
 from rules.units import MINUTE
+from tasks.engine.affinity import Affinity
 from tasks.engine.commits import Committer
 from tasks.engine.job import Job
 from tasks.engine.owner import Owner
@@ -39,11 +40,13 @@ class Planner(Protocol):
 
 
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, number: int | None = None) -> None:
+        """`number` tells apart the engines of a Mover that move its files."""
+        self._affinity = None if number is None else Affinity(number)
         self.owner = Owner(JOB)
         self.slots, self.load = Slots(self.owner.id), Load()
         self.dests: dict[int, Destination] = {}
-        self.paused: frozenset[str] = frozenset()
+        self._paused: frozenset[str] = frozenset()
         self.jobs: dict[Hashable, Job] = {}  # with those that have ended and are still to get their run
         self.ended = threading.Event()
         self.exits = ExitStack()  # what is closed after the jobs
@@ -69,7 +72,7 @@ class Engine:
         threading.Thread(target=self._listen, name="wake", daemon=True).start()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
-        repeat(self._do_chores, 0.2, self.ended, share=0.2)
+        repeat(self._do_chores, 0.2, self.ended)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -101,6 +104,9 @@ class Engine:
         with self._lock:
             if self.jobs.get(job.key) is job:
                 del self.jobs[job.key]
+
+    def is_paused(self, key: str) -> bool:
+        return key in self._paused or pauses.UNREAD in self._paused
 
     def poke(self) -> None:
         self._poked.set()
@@ -159,6 +165,8 @@ class Engine:
         woken, self._woken, changed, self._changed = self._woken, set(), self._changed, False
         plans = (partial(planner.plan, woken, now, everything=changed) for planner in self._planners.values())
         times = [attempt(plan) or now + RETRY for plan in plans]
+        if self._affinity:
+            self._affinity.follow(self.load.files_a_second, in_a_burst=self.load.is_in_a_burst(now))
         self.slots.sync(time.monotonic())
         return min([self._read_at, *times])
 
@@ -169,15 +177,15 @@ class Engine:
             stamps = wake.stamps(db, 0.0 if whole else time.time() - RECENT)
             stale = [id for id, (revision, _) in stamps.items() if revision > self._revision(id)]
             edited = {dest.id: dest for ids in batches(stale) for dest in load_destinations(db, ids)}
-            movers, paused = (fleet(db).movers, fleet(db).groups), pauses.load(db) if whole else self.paused
+            movers, paused = (fleet(db).movers, fleet(db).groups), pauses.load(db) if whole else self._paused
         with self._lock:
             removed = self._stamps.keys() - stamps.keys() if whole else set()
             if edited or removed:
                 self.dests = {id: dest for id, dest in (self.dests | edited).items() if id not in removed}
-            self._changed |= bool(edited or removed) or (movers, paused) != (self._movers, self.paused)
+            self._changed |= bool(edited or removed) or (movers, paused) != (self._movers, self._paused)
         self._woken |= {id for id, (_, at) in stamps.items() if at != self._stamps.get(id)}
         self._stamps = ({} if whole else self._stamps) | {id: at for id, (_, at) in stamps.items()}
-        self._movers, self.paused = movers, paused
+        self._movers, self._paused = movers, paused
         self._read_all_at = now + READ_ALL if whole else self._read_all_at
 
     def _revision(self, destination_id: int) -> int:

@@ -10,7 +10,7 @@ from deployments.client import leases
 from models.cluster import slots
 from models.db.ledger import reading, writing
 from models.settings import settings
-from rules.errors import UnavailableError
+from rules.errors import TradewindError
 from rules.limits import SlotRequest, contested_tags, next_grants, should_make_way
 from rules.units import MINUTE
 
@@ -102,18 +102,25 @@ class Slots:
 
     # In the thread that catches up with Prefect.
 
-    def lease(self, turn: Callable[[], AbstractContextManager[None]], most: int) -> None:
-        """Release the leases that are owed, and take or renew some that are due. Each call waits for its `turn`."""
+    def lease(self, turn: Callable[[], AbstractContextManager[None]], most: int) -> bool:
+        """Release the leases that are owed, and take or renew some that are due. False if none was due.
+
+        Each call waits for its `turn`.
+        """
+        now = time.monotonic()
+        due = [each for each in self._all if each.granted_at and each.lease_due <= now][:most]
         try:
+            for slot in due:
+                slot.lease_due = now + REFUSED_AFTER / 2
             leases.release_owed(turn)
-            now = time.monotonic()
-            for slot in [each for each in self._all if each.granted_at and each.lease_due <= now][:most]:
+            for slot in due:
                 with turn():
                     if not slot.given_up:
                         self._lease(slot)
-        except UnavailableError:
+        except TradewindError:
             self._refused = set()
             raise
+        return bool(due)
 
     def _lease(self, slot: Slot) -> None:
         now = time.monotonic()
@@ -128,9 +135,7 @@ class Slots:
         elif slot.refused_since is None:
             leases.free_leaked(set(slot.limits))
             slot.refused_since = now
-        else:
-            slot.lease_due = now + REFUSED_AFTER / 2
-            if now - slot.refused_since > REFUSED_AFTER:  # so an operator has lowered the limit in Prefect
-                self._refused.add(slot.line)
-                if slot.holder:
-                    slot.ask_back()
+        elif now - slot.refused_since > REFUSED_AFTER:  # so an operator has lowered the limit in Prefect
+            self._refused.add(slot.line)
+            if slot.holder:
+                slot.ask_back()

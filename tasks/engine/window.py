@@ -10,9 +10,9 @@ from typing import Generic, Protocol, TypeVar
 from models.catalogue.destinations import Host
 from models.queue.deliveries import ENOUGH, Demand
 
-AHEAD = 0.04  # seconds of work that are claimed ahead, which is the most that an urgent file waits behind them
+# Seconds of work that are claimed ahead: more while commits are slow. An urgent file waits for at most half of it.
+AHEAD, FURTHEST_AHEAD = 0.04, 0.2
 MOST_AHEAD = 256  # files
-STALE = 2.0  # seconds after which files that no lane has begun go back to the queue
 
 Item = TypeVar("Item")
 
@@ -43,20 +43,21 @@ class Window(Generic[A, Item]):
         ask: Callable[["Window[A, Item]"], None],
         put_back: Callable[[Sequence[Item]], None],
         quick: float,
+        priority: Callable[[Item], int],
     ) -> None:
         """`ask` has `demand` and then `fill` called soon. Files are claimed ahead while each takes under `quick`."""
         self.assignment, self._changed, self._ask, self._put_back = assignment, changed, ask, put_back
-        self._quick = quick
+        self._quick, self._priority = quick, priority
         self.closed = False
         self.lanes = 0
-        self._items: deque[Item] = deque()
+        self._items: deque[tuple[float, Item]] = deque()  # each with the time of its claim
         self._queued: float = 0  # how many more the queue is thought to have
         self._waiting = 0  # lanes
         self._asking = False
         self._next_is_large = False
         self._pace = math.inf  # seconds for a file
         self._least_ahead = 0
-        self._moved_at = 0.0
+        self._asked_at = self._fill_takes = 0.0
 
     def __len__(self) -> int:
         return len(self._items)
@@ -81,8 +82,7 @@ class Window(Generic[A, Item]):
             try:
                 while may_go_on() and not self.closed:
                     if self._items:
-                        self._moved_at = time.monotonic()
-                        return self._items.popleft()
+                        return self._items.popleft()[1]
                     if not (until_one_comes or self._asking or self._queued):
                         break
                     self._top_up()
@@ -95,14 +95,15 @@ class Window(Generic[A, Item]):
     def _ahead(self) -> int:
         if self._next_is_large or self.assignment.on_trial:
             return 0
-        by_pace = math.ceil(AHEAD / self._pace) * self.lanes if self._pace < self._quick else 0
+        seconds = min(max(AHEAD, 3 * self._fill_takes), FURTHEST_AHEAD)
+        by_pace = math.ceil(seconds / self._pace) * self.lanes if self._pace < self._quick else 0
         return min(max(by_pace, self._least_ahead), MOST_AHEAD)
 
     def _top_up(self) -> None:
         if self._queued and not self._asking and not self.closed:
             spare = len(self._items) - self._waiting
             if spare < 0 or 2 * spare < self._ahead():
-                self._asking = True
+                self._asking, self._asked_at = True, time.monotonic()
                 self._ask(self)
 
     def demand(self) -> Demand:
@@ -115,16 +116,18 @@ class Window(Generic[A, Item]):
             self._asking = False
             self._queued = 0 if len(items) < demand.now else max(self._queued - len(items), 0)
             self._next_is_large = len(items) < demand.most
-            if not self._items:
-                self._moved_at = time.monotonic()
-            self._items.extend(items)
+            now = time.monotonic()
+            self._fill_takes = now - self._asked_at
+            both = [*self._items, *((now, item) for item in items)]
+            self._items = deque(sorted(both, key=lambda each: self._priority(each[1])))
             if self.closed:
                 self._empty()
             self._changed.notify_all()
 
-    def return_stale(self, now: float) -> None:
+    def return_stale(self, claimed_before: float) -> None:
+        """The lanes have slowed down, so what they have not begun goes back to the queue."""
         with self._changed:
-            if self._items and now - self._moved_at > STALE:
+            if any(at < claimed_before for at, _ in self._items):
                 self._pace, self._least_ahead = math.inf, 0
                 self._empty()
 
@@ -137,5 +140,5 @@ class Window(Generic[A, Item]):
 
     def _empty(self) -> None:
         if self._items:
-            self._put_back(list(self._items))
+            self._put_back([item for _, item in self._items])
             self._items.clear()

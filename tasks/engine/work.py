@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 LOOK_EVERY = 0.25  # seconds, while there are files
 STUCK = 1.0  # seconds that a lane gets to notice an interruption, before its connection is cut
+HUNG = 10.0  # and before the job ends without it, as after a crash. It can then record and publish nothing
 MOST_WARNINGS = 20  # about single files, in ten minutes
 AWAITS_RUN = 20.0  # seconds that an idle lane stays for its job's run to come and show it
 
@@ -115,13 +116,20 @@ class Work(Job, Generic[A, Item]):
     def do_chores(self) -> None:
         """Called several times a second, by a thread that may wait."""
 
+    def priority(self, item: Item) -> int:
+        return 0
+
+    def forget(self, result: Any) -> None:
+        """A lane's result has been committed, or never will be."""
+
     def tags(self, host: Host) -> list[str]:
         return [host_tag(host.name)]
 
     # For lanes.
 
     def tell(self, what: object, *, urgent: bool = False, committed: Future[Any] | None = None) -> None:
-        self._committer.add(Write(self, what, committed), urgent=urgent)
+        write = Write(self, what, committed)
+        write.drop("its job has ended") if self.done.is_set() else self._committer.add(write, urgent=urgent)
 
     def ask(self, what: object) -> Any:
         self.tell(what, urgent=True, committed=(committed := Future[Any]()))
@@ -160,7 +168,9 @@ class Work(Job, Generic[A, Item]):
     # For the pool.
 
     def new_window(self, assignment: A) -> Window[A, Item]:
-        return Window(assignment, self._changed, lambda it: self.tell(it, urgent=True), self.put_back, self.quick)
+        return Window(
+            assignment, self._changed, lambda it: self.tell(it, urgent=True), self.put_back, self.quick, self.priority
+        )
 
     def new_lane(self, host: Host) -> Lane[A, Item]:
         def connections() -> int:
@@ -197,8 +207,10 @@ class Work(Job, Generic[A, Item]):
         if self.interruption and now - self._stopped_at > STUCK:
             for lane in self._pool.lanes:
                 lane.connection.close()
-        if not self._finishing and all(lane.finished.is_set() for lane in self._pool.lanes):
+        hung = self.interruption and now - self._stopped_at > HUNG
+        if not self._finishing and (hung or all(lane.finished.is_set() for lane in self._pool.lanes)):
             self._finishing = True
+            self._pool.give_up_slots()
             threading.Thread(target=self._finish, daemon=True).start()
 
     def _finish(self) -> None:

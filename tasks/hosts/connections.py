@@ -28,12 +28,12 @@ def connection_to(
     budget = ServerBudget(host.spec.address.server, check)
 
     def connect() -> Transport:
-        return through(partial(transports.connect, _endpoint(host, budget)))
+        return through(partial(transports.connect, _endpoint(host, budget, check)))
 
     return Connection(connect, budget, check, Retries(host.spec.retry_count, host.spec.retry_frequency))
 
 
-def _endpoint(host: Host, budget: ServerBudget) -> Endpoint:
+def _endpoint(host: Host, budget: ServerBudget, check: Check) -> Endpoint:
     if host.spec.misread:
         raise HostError(f"it waits, because {host.spec.misread}; type it again in 'single quotes'")
     address = host.spec.address
@@ -48,7 +48,7 @@ def _endpoint(host: Host, budget: ServerBudget) -> Endpoint:
         address.hostname,
         address.port,
         address.user,
-        login_for(host),
+        login_for(host, check),
         host.spec.options,
         check_host_key=check_host_key,
         off_limits=(settings().home, store.root()),

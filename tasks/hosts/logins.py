@@ -3,15 +3,16 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from deployments.client.credentials import LOGIN_TYPE, block_types, missing_block, read_blocks
 from models.catalogue.destinations import Host
-from rules.errors import HostError, UnavailableError
+from rules.errors import HostError, TradewindError
 from transports.contract import Secrets
 
 PATIENCE = 1.0  # seconds for the server to answer, when an earlier reading would do
+SERVER_START = 180.0
 SERVER_AWAY = 10.0  # seconds for which it is then not asked again
 
 _OBJECT_FIELDS = ("_info", "_kwargs", "_parameters")  # how the names of such fields end, in every cloud's block
@@ -25,7 +26,13 @@ class _Reading(NamedTuple):
 _readings: dict[str, _Reading] = {}
 _doubted_at: dict[str, float] = {}
 _locks = defaultdict[str, threading.Lock](threading.Lock)
-_away_until = 0.0
+_away_until = _awaited_until = 0.0
+
+
+def await_server_at_first() -> None:
+    """This process may have started before the server. Until that answers, logins wait for it, and don't fail."""
+    global _awaited_until
+    _awaited_until = time.monotonic() + SERVER_START
 
 
 def read_all(hosts: Iterable[Host]) -> None:
@@ -45,14 +52,13 @@ def doubt(host: Host) -> None:
         _doubted_at[host.spec.credentials] = time.monotonic()
 
 
-def login_for(host: Host) -> Secrets:
+def login_for(host: Host, check: Callable[[], None]) -> Secrets:
     """As its block was when the Host was loaded, or later. An older reading serves while the server is away."""
     if (name := host.spec.credentials) is None:
         return Secrets()
-    with _locks[name]:
-        known = _readings.get(name)
-        if known is None or known.at < max(host.loaded_at, _doubted_at.get(name, 0)):
-            _read_again(name, has_earlier=known is not None)
+    while not _refresh(name, max(host.loaded_at, _doubted_at.get(name, 0))):
+        check()
+        time.sleep(0.5)
     by_type = _readings[name].by_type
     if (kind := next((kind for kind in block_types(host.spec.address.scheme) if kind in by_type), None)) is None:
         raise HostError(missing_block(host.spec))
@@ -61,15 +67,19 @@ def login_for(host: Host) -> Secrets:
     return Secrets(**secrets) if kind == LOGIN_TYPE else Secrets(cloud=fields)
 
 
-def _read_again(name: str, *, has_earlier: bool) -> None:
+def _refresh(name: str, since: float) -> bool:
+    """Read a block unless that has been done since then. False if the server is still to be waited for."""
     global _away_until
-    try:
-        if not has_earlier or time.monotonic() >= _away_until:
-            _read({name}, PATIENCE if has_earlier else 10)
-    except UnavailableError as error:
-        _away_until = time.monotonic() + SERVER_AWAY
-        if not has_earlier:
-            raise HostError(f"the credentials {name} can't be read: {error}") from error
+    with _locks[name]:
+        known = _readings.get(name)
+        try:
+            if known is None or (known.at < since and time.monotonic() >= _away_until):
+                _read({name}, PATIENCE if known else 10)
+        except TradewindError as error:
+            _away_until = time.monotonic() + SERVER_AWAY
+            if known is None and time.monotonic() > _awaited_until:
+                raise HostError(f"the credentials {name} can't be read: {error}") from error
+    return name in _readings
 
 
 def _check_fields(block: str, fields: Mapping[str, object]) -> None:

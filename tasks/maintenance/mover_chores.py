@@ -34,7 +34,7 @@ class MoverChores:
         repeat(beat, settings().dead_after / 15, self._ended)
         for chore in (recovery.reclaim, own_store.look, replication.discard_here, self._follow_movers):
             repeat(chore, TICK, self._ended)
-        for costly in (retention.expire, stalls.review, self._follow_engines):
+        for costly in (retention.expire, retention.purge, stalls.review, self._follow_engines):
             repeat(costly, TICK, self._ended, share=0.05)
         repeat(stores.follow_absences, 10 * TICK, self._ended)
 

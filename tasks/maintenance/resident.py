@@ -15,14 +15,16 @@ from tasks.engine.catch_up import CatchUp
 from tasks.engine.planner import QueuePlanner
 from tasks.engine.process import Engine
 from tasks.engine.work import Work
+from tasks.hosts import logins
 
 TELLING_PREFECT = 5.0  # seconds that runs get to end, when the process is stopped
 
 
 @contextmanager
-def resident_engine() -> Iterator[tuple[Engine, CatchUp]]:
+def resident_engine(number: int | None = None) -> Iterator[tuple[Engine, CatchUp]]:
     recovery.reclaim()
-    with Engine() as engine:
+    logins.await_server_at_first()
+    with Engine(number) as engine:
         catch_up = CatchUp(engine)
         try:
             yield engine, catch_up

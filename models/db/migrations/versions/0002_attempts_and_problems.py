@@ -208,3 +208,4 @@ def _share_processes() -> None:
         op.drop_column("run", column)
     _add_columns("destination", woken_at=(sa.Float(), 0))
     op.create_table("pause", sa.Column("key", sa.String(), primary_key=True))
+    op.execute("INSERT INTO pause (key) SELECT DISTINCT 'unread' FROM synced")
