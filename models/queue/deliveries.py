@@ -143,15 +143,18 @@ class DeliveryQueue(NamedTuple):
     queued: bool  # some file waits for no time, though it may wait for another file
     offered: bool  # some such file is for another Host than the selected one
     due: int  # for the selected Host, from any store
+    first_priority: int | None  # of those
     waits_end: float | None  # when the first of the other files' waits does
 
 
 _ITS = transfers.c.destination_id == destinations.c.id
+_ITS_DUE = _MAY_GO & _ITS & (transfers.c.via == SELECTED)
 _QUEUES = sa.select(
     *destinations.c["id", "state", "interrupted_at", "selection"],
     sa.exists().where(sa.text(DELIVERABLE), _ITS),
     sa.exists().where(sa.text(DELIVERABLE), _ITS, transfers.c.via > SELECTED),
-    _count(_MAY_GO & _ITS & (transfers.c.via == SELECTED)).scalar_subquery(),
+    _count(_ITS_DUE).scalar_subquery(),
+    sa.select(transfers.c.priority).where(_ITS_DUE).order_by(*_IN_ORDER).limit(1).scalar_subquery(),
     sa.select(sa.func.min(transfers.c.waits_until)).where(_ITS, transfers.c.waits_until.is_not(None)).scalar_subquery(),
 ).where(destinations.c.id.in_(sa.bindparam("ids", expanding=True)))
 

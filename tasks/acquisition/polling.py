@@ -134,7 +134,7 @@ class PollPlanner:
         self._single: dict[tuple[int, int], Discovery] = {}
         self._short: set[tuple[int, int]] = set()
         self._late_at: dict[tuple[int, int], float] = {}  # when each long schedule's next poll counts as late
-        self._rests_until: dict[tuple[int, int], float] = {}
+        self._rests_until: dict[Hashable, float] = {}  # by a job's key, after it has failed or was cancelled
         self._look_at = 0.0
 
     def plan(self, woken: Collection[int], now: float, *, everything: bool) -> float:
@@ -175,11 +175,11 @@ class PollPlanner:
             for line in [line for line, job in jobs.items() if job.done.is_set()]:
                 job = jobs.pop(line)
                 if job.failure or (job.cancelled and job.until):
-                    self._rests_until[line] = now + REST
+                    self._rests_until[job.key[1]] = now + REST
 
     def _keep_repeating(self, now: float) -> None:
         for line in self._short - self._repeating.keys():
-            if now >= self._rests_until.get(line, 0):
+            if now >= self._rests_until.get(repeating_key(*line), 0):
                 dest, host = self._mine[line]
                 self._repeating[line] = self._start(
                     Discovery(self._engine, repeating_key(*line), dest, [host], 0, math.inf)

@@ -95,7 +95,7 @@ class Retrieval(DestinationWork[Claim]):
     """Its lanes `tell` a `Stored`, which is answered with its receipt, or a function of the connection."""
 
     flow, pool, running = FlowName.RETRIEVE, Pool.RETRIEVAL, Status.FETC
-    verb, quick = "Retrieved", 0.5
+    verb = "Retrieved"
 
     def __init__(self, engine: Engine, dest: Destination) -> None:
         super().__init__(engine, dest)

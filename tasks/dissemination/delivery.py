@@ -41,7 +41,6 @@ from tasks.engine.due_work import DueWork
 from tasks.engine.lanes import Lane
 from tasks.engine.owner import Owner
 from tasks.engine.process import Engine
-from tasks.engine.window import AHEAD
 from tasks.engine.work import Tally
 from tasks.hosts import stores
 from tasks.hosts.connections import check_login, remove_stale_temporaries, sweep
@@ -68,7 +67,7 @@ class Dissemination(DestinationWork[Delivery | Claim]):
     """Its lanes `tell` a `Done`, or a function of the Destination's `Dispatch`."""
 
     flow, pool, running = FlowName.DISSEMINATE, Pool.DISSEMINATION, Status.EXEC
-    verb, quick = "Delivered", AHEAD
+    verb = "Delivered"
 
     def __init__(self, engine: Engine, dest: Destination) -> None:
         super().__init__(engine, dest)

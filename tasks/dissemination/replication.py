@@ -64,7 +64,7 @@ CopyLane = Lane[CopyAssignment, CopyJob]
 class Replication(Work[CopyAssignment, CopyJob]):
     """Its lanes `tell` a `CopyJob` that is done, or a function of the connection."""
 
-    flow, verb, quick = FlowName.REPLICATE, "Copied", 0.5
+    flow, verb = FlowName.REPLICATE, "Copied"
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine, 0, f"{self.flow}/{settings().group}", {})

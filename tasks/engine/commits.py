@@ -133,8 +133,8 @@ class Committer:
         for window, (work, demand) in batch.demands.items():
             if window not in batch.claimed:
                 window.close()
-            window.fill(claimed := batch.claimed.get(window, []), demand)
-            if window.closed or (claimed and window.expects_more and not demand.ahead):
+            window.fill(batch.claimed.get(window, []), demand)
+            if window.closed:
                 work.poke()
         for write in batch.writes:
             if write.committed:

@@ -29,6 +29,7 @@ class DueWork(Generic[A]):
     closed: bool = False  # the Destination is held, stopped or disabled
     interrupted_at: float = 0.0  # its last `stop --now`
     waits_end: float | None = None  # when `deliveries.end_waits` next has something to do
+    first_priority: int | None = None  # of the files that are due
     selection: Selection = field(default_factory=Selection)
 
     @property
@@ -91,7 +92,7 @@ def _add_deliveries(
         assignment = Assignment(dest, host, via, selection.turn, on_trial, reach, proxy)
         work.add(assignment, files, max(not_before, dest.opens_at()))
         work.blocked |= not files
-    work.waits_end = queue.waits_end
+    work.waits_end, work.first_priority = queue.waits_end, queue.first_priority
     work.later(queue.waits_end)
 
 

@@ -39,7 +39,7 @@ class LanePool(Generic[A, Item]):
     def is_working(self) -> bool:
         return any(lane.idle_since is None for lane in self.lanes) or any(map(len, self._windows.values()))
 
-    def plan(self, due: Mapping[A, int], now: float) -> None:
+    def plan(self, due: Mapping[A, int], now: float, first_priority: int | None = None) -> None:
         """`due` says how many files each assignment could start on."""
         for assignment, window in list(self._windows.items()):
             replaced = any(other != assignment and _same_queue(other, assignment) for other in due)
@@ -51,7 +51,8 @@ class LanePool(Generic[A, Item]):
         for assignment, window in self._windows.items():
             window.return_stale(now - (STALE_UNDER_LOAD if self._load.is_overloaded else STALE))
             if files := due.get(assignment, 0):
-                window.note_due(files, AHEAD_UNDER_LOAD if self._load.is_overloaded and window.lanes else 0)
+                least_ahead = AHEAD_UNDER_LOAD if self._load.is_overloaded else 0
+                window.note_due(files, least_ahead, first_priority)
             self._staff(window, files + len(window), now)
 
     def _lanes_of(self, window: Window[A, Item]) -> list[Lane[A, Item]]:

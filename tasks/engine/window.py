@@ -10,8 +10,9 @@ from typing import Generic, Protocol, TypeVar
 from models.catalogue.destinations import Host
 from models.queue.deliveries import ENOUGH, Demand
 
-# Seconds of work that are claimed ahead: more while commits are slow. An urgent file waits for at most half of it.
+# Seconds of work that are claimed ahead: more while commits are slow.
 AHEAD, FURTHEST_AHEAD = 0.04, 0.2
+QUICK = 0.5  # seconds: files that take longer are not claimed ahead
 MOST_AHEAD = 256  # files
 
 Item = TypeVar("Item")
@@ -42,18 +43,18 @@ class Window(Generic[A, Item]):
         changed: threading.Condition,
         ask: Callable[["Window[A, Item]"], None],
         put_back: Callable[[Sequence[Item]], None],
-        quick: float,
         priority: Callable[[Item], int],
     ) -> None:
-        """`ask` has `demand` and then `fill` called soon. Files are claimed ahead while each takes under `quick`."""
+        """`ask` has `demand` and then `fill` called soon."""
         self.assignment, self._changed, self._ask, self._put_back = assignment, changed, ask, put_back
-        self._quick, self._priority = quick, priority
+        self._priority = priority
         self.closed = False
         self.lanes = 0
         self._items: deque[tuple[float, Item]] = deque()  # each with the time of its claim
         self._queued: float = 0  # how many more the queue is thought to have
         self._waiting = 0  # lanes
-        self._asking = False
+        self._asking = self._urgent = False
+        self._has_begun = False  # a lane has logged in, so the Host is there
         self._next_is_large = False
         self._pace = math.inf  # seconds for a file
         self._least_ahead = 0
@@ -62,23 +63,23 @@ class Window(Generic[A, Item]):
     def __len__(self) -> int:
         return len(self._items)
 
-    @property
-    def expects_more(self) -> bool:
-        return self._queued > 0
-
-    def note_due(self, files: int, least_ahead: int = 0) -> None:
+    def note_due(self, files: int, least_ahead: int = 0, first_priority: int | None = None) -> None:
+        """If the queue's first file is more urgent than some that are claimed, it is claimed too, and goes next."""
         with self._changed:
+            last = self._priority(self._items[-1][1]) if self._items else None
+            self._urgent = first_priority is not None and last is not None and first_priority < last
             self._queued, self._least_ahead = math.inf if files >= ENOUGH else files, least_ahead
             self._next_is_large = False
             self._top_up()
 
     def note_pace(self, seconds: float) -> None:
-        self._pace = seconds if self._pace > self._quick else 0.8 * self._pace + 0.2 * seconds
+        self._pace = seconds if self._pace > QUICK else 0.8 * self._pace + 0.2 * seconds
 
     def take(self, may_go_on: Callable[[], bool], *, until_one_comes: bool) -> Item | None:
         """The next file. Without `until_one_comes`, it waits only for one that is in the queue already."""
         with self._changed:
             self._waiting += 1
+            self._has_begun = True
             try:
                 while may_go_on() and not self.closed:
                     if self._items:
@@ -93,23 +94,24 @@ class Window(Generic[A, Item]):
                 self._top_up()
 
     def _ahead(self) -> int:
-        if self._next_is_large or self.assignment.on_trial:
+        if self._next_is_large or self.assignment.on_trial or not self._has_begun:
             return 0
         seconds = min(max(AHEAD, 3 * self._fill_takes), FURTHEST_AHEAD)
-        by_pace = math.ceil(seconds / self._pace) * self.lanes if self._pace < self._quick else 0
+        by_pace = math.ceil(seconds / self._pace) * self.lanes if self._pace < QUICK else 0
         return min(max(by_pace, self._least_ahead), MOST_AHEAD)
 
     def _top_up(self) -> None:
         if self._queued and not self._asking and not self.closed:
             spare = len(self._items) - self._waiting
-            if spare < 0 or 2 * spare < self._ahead():
+            if self._urgent or spare < 0 or 2 * spare < self._ahead():
                 self._asking, self._asked_at = True, time.monotonic()
                 self._ask(self)
 
     def demand(self) -> Demand:
         with self._changed:
             spare = len(self._items) - self._waiting
-            return Demand(0) if self.closed else Demand(max(-spare, 0), max(self._ahead() - max(spare, 0), 0))
+            now, self._urgent = max(-spare, int(self._urgent)), False
+            return Demand(0) if self.closed else Demand(now, max(self._ahead() - max(spare, 0), 0))
 
     def fill(self, items: Sequence[Item], demand: Demand) -> None:
         with self._changed:

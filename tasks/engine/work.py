@@ -50,7 +50,6 @@ class Tally:
 
 class Work(Job, Generic[A, Item]):
     verb: ClassVar[str]
-    quick: ClassVar[float]  # seconds: files that take less are claimed ahead
 
     def __init__(self, engine: "Engine", key: int, deployment: str, parameters: dict[str, object]) -> None:
         super().__init__(engine, key, deployment, parameters)
@@ -168,9 +167,7 @@ class Work(Job, Generic[A, Item]):
     # For the pool.
 
     def new_window(self, assignment: A) -> Window[A, Item]:
-        return Window(
-            assignment, self._changed, lambda it: self.tell(it, urgent=True), self.put_back, self.quick, self.priority
-        )
+        return Window(assignment, self._changed, lambda it: self.tell(it, urgent=True), self.put_back, self.priority)
 
     def new_lane(self, host: Host) -> Lane[A, Item]:
         def connections() -> int:
@@ -227,7 +224,7 @@ class Work(Job, Generic[A, Item]):
             return now + LOOK_EVERY / 2
         due = self.consider(due)
         self.has_due = bool(due.due)
-        self._pool.end_all() if due.closed else self._pool.plan(due.due, now)
+        self._pool.end_all() if due.closed else self._pool.plan(due.due, now, due.first_priority)
         linger = settings().linger if self.stays else 0.0
         lane_ends = self._pool.end_idle(now, linger if self.flow_run_id or not self.stays else max(linger, AWAITS_RUN))
         if due.due or self._pool.is_working:

@@ -16,7 +16,7 @@ def tw(offline, write):
 @pytest.mark.parametrize(
     ("command", "host", "destination", "answer"),
     [
-        (None, {}, {}, "No run is working on it: the Prefect server"),
+        (None, {}, {}, "No Mover of the group tradewind is running"),
         ("hold", {}, {}, "D is held. `tradewind release D` makes it active."),
         (None, {}, {"enabled": False}, "D is disabled"),
         (None, {"enabled": False}, {}, "Every Dissemination Host of D is disabled"),

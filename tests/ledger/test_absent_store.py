@@ -260,6 +260,7 @@ def test_a_replication_host_that_is_an_empty_mount_point_loses_nothing_and_gets_
     with here.entered() as tw:
         declare(tw, hosts, {"tradewind": group})
         tw.run("submit", "D", write("b", "ours"))
+        skip_ahead(monkeypatch, deliveries.LEFT_TO_HOLDER)
         with away(there.home / "store"):
             replicate()
             drain()

@@ -19,7 +19,6 @@ def test_a_running_mover_waits_for_its_store_and_carries_on_by_itself(tw, site, 
         assert not list(store.iterdir())
     finally:
         real.replace(store)
-    tw.wait(destination)
-    assert recipient.files() == {"submitted": b"one", "acquired": b"two"}
-    assert tw.json("status", destination)["problems"] == []
+    eventually(lambda: recipient.files() == {"submitted": b"one", "acquired": b"two"})
+    eventually(lambda: tw.json("status", destination)["problems"] == [])
     eventually(lambda: tw.events(destination, "problem.started") and tw.events(destination, "problem.ended"))

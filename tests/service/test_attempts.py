@@ -24,13 +24,14 @@ def test_a_file_that_kills_its_process_is_tried_alone_and_put_off_and_the_others
     recipient = site("out")
     destination = feed(recipient.host())
 
-    def kill_the_run(path):
+    def kill_the_engine(path):
         if "poison" in path:
-            runs = tw.flow_runs(f"disseminate/{destination}", "RUNNING")
-            tw.signal([tw.run_process(runs[-1])], signal.SIGKILL)
+            ports = {recipient.port}
+            senders = [e for e in tw.engines() if any(c.raddr and c.raddr.port in ports for c in e.net_connections())]
+            tw.signal(senders, signal.SIGKILL)
         return False
 
-    recipient.refuse, recipient.delay = kill_the_run, 0.05
+    recipient.refuse, recipient.delay = kill_the_engine, 0.05
     write("outgoing/a-poison/file")
     tw.run("submit", destination, many(12))
     [event] = eventually(lambda: tw.events(destination, "transfers.crashing"), 90)

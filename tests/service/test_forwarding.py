@@ -87,14 +87,13 @@ def test_no_file_leaves_before_its_time(tw, feed, site, write):
     assert time.time() >= earliest
 
 
-def test_a_file_for_later_leaves_a_scheduled_run(tw, feed, site, write):
+def test_a_file_for_later_is_not_waited_for(tw, feed, site, write):
     destination = feed(site("out").host())
     assert "scheduled for 2099-01-01T05:00:00Z" in tw.run(
         "submit", destination, write("a"), "--at", "2099-01-01T06:00+01:00"
     )
     tw.wait(destination)
-    [run] = tw.flow_runs(f"disseminate/{destination}", "SCHEDULED")
-    assert run["expected_start_time"].startswith("2099-01-01T04:59:5")
+    assert (tw.statuses(destination), tw.flow_runs(f"disseminate/{destination}")) == (["WAIT"], [])
 
 
 def test_a_newer_version_waits_for_the_one_being_sent_and_wins(tw, feed, site, write):
@@ -158,7 +157,7 @@ def test_stop_lets_running_files_finish_and_now_interrupts_them(tw, feed, site, 
     eventually(lambda: recipient.in_flight)
     tw.run("stop", destination)
     recipient.gate.set()
-    eventually(lambda: not tw.flow_runs(f"disseminate/{destination}", "RUNNING"))
+    eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "COMPLETED"))
     assert tw.statuses(destination) == ["DONE", "WAIT", "WAIT"]
 
     recipient.gate.clear()

@@ -69,10 +69,12 @@ def test_artifacts_show_discoveries_and_progress_and_do_not_pile_up(tw, feed, si
     source, recipient = site("in"), site("out")
     many(30, "in")
     write("in/![x](y).part")
-    recipient.delay = 0.1
+    recipient.delay = 1
     destination = feed(source.host("acquisition"), recipient.host(max_connections=1))
     for _ in range(2):
         tw.finished_run(f"discover/{destination}")
+    eventually(lambda: artifacts(f"dissemination-{destination}"))
+    recipient.delay = 0
     [discovery] = artifacts(f"discovery-{destination}--{source.name}")
     assert "| already taken | 30 |" in discovery["data"]
     assert "| ` /![x](y).part ` | has a temporary name |" in discovery["data"]

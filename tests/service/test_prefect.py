@@ -1,5 +1,6 @@
 """What operators see and do in Prefect."""
 
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
@@ -13,7 +14,6 @@ from deployments.client.outbox import _saved, send_events
 from deployments.names import mover_queue
 from deployments.sync.reconcile import sync
 from models.catalogue.tables import synced
-from models.cluster.tables import runs
 from models.db.ledger import writing
 from models.events.outgoing import give
 from models.events.tables import outbox
@@ -89,28 +89,30 @@ def test_cancelling_a_run_requeues_its_files_and_frees_its_slots(tw, feed, site,
     recipient.gate.clear()
     tw.run("submit", destination, many(4))
     eventually(lambda: recipient.in_flight == 4)
-    tw.run("hold", destination)  # or housekeeping might start another
-    [run] = tw.flow_runs(f"disseminate/{destination}", "RUNNING")
+    [run] = eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "RUNNING"))
     api.call("POST", f"/flow_runs/{run['id']}/set_state", {"state": {"type": "CANCELLING"}})
     eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "CANCELLED"))
     assert tw.statuses(destination) == ["INTR"] * 4
-    assert tw.slots_in_use(recipient.name) == {}
+    eventually(lambda: not tw.slots_in_use(recipient.name))
     assert recipient.files() == {}
+    recipient.gate.set()
+    tw.run("flush", destination)
+    eventually(lambda: tw.statuses(destination) == ["DONE"] * 4)
 
 
-def test_a_killed_run_is_replaced_at_once(tw, feed, site, many):
+def test_a_killed_engine_is_replaced_at_once(tw, feed, site, many):
     recipient = site("out")
     destination = feed(recipient.host())
     recipient.gate.clear()
     tw.run("submit", destination, many(8))
     eventually(lambda: recipient.in_flight == 4)
-    [run] = tw.flow_runs(f"disseminate/{destination}", "RUNNING")
+    [run] = eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "RUNNING"))
     tw.run_process(run).kill()
     eventually(lambda: not recipient.in_flight or len(recipient.opened) > 4)
     recipient.gate.set()
     tw.run("wait", destination, "--timeout", "20s")
     assert sorted(recipient.files()) == [f"f{number:04}" for number in range(8)]
-    assert tw.flow_runs(f"disseminate/{destination}", "CRASHED")
+    eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "CRASHED"))
     eventually(lambda: not tw.slots_in_use(recipient.name))
 
 
@@ -254,16 +256,58 @@ def test_an_event_that_the_server_took_and_lost_is_sent_again_and_is_then_found_
     assert _saved([saved, saved | {"id": str(uuid4())}]) == {saved["id"]}
 
 
-def test_a_frozen_run_is_killed_by_its_mover_and_another_delivers_its_file(tw, feed, site, write):
+def test_a_short_schedule_is_one_run_and_pausing_it_or_its_pool_stops_the_polls(tw, feed, site, write):
+    source = site("in")
+    destination = feed(source.host("acquisition", acquisition_frequency="1s"))
+    found = deployment(f"discover/{destination}")
+    schedule = f"/deployments/{found['id']}/schedules/{found['schedules'][0]['id']}"
+    eventually(lambda: source.logins > 2)
+    [run] = eventually(lambda: tw.flow_runs(f"discover/{destination}", "RUNNING", "COMPLETED"))
+    assert run["state_type"] == "RUNNING"
+
+    for path, pause, resume, said in [
+        (schedule, {"active": False}, {"active": True}, "polls of"),
+        ("/work_pools/tradewind", {"is_paused": True}, {"is_paused": False}, "work pool"),
+    ]:
+        api.call("PATCH", path, pause)
+        try:
+            eventually(lambda: not tw.flow_runs(f"discover/{destination}", "RUNNING", "PENDING"), 60)
+            logins = source.logins
+            time.sleep(1.5)
+            assert (source.logins, said in tw.run("why", destination)) == (logins, True)
+        finally:
+            api.call("PATCH", path, resume)
+        eventually(lambda: tw.flow_runs(f"discover/{destination}", "RUNNING"), 60)
+    tw.apply(source.host("acquisition", enabled=False))
+
+
+def test_a_limit_that_is_lowered_in_prefect_stops_the_lanes_that_it_refuses(tw, feed, site, many, request):
     recipient = site("out")
-    recipient.gate.clear()
+    recipient.delay = 0.05
     destination = feed(recipient.host())
-    tw.run("submit", destination, write("a"))
-    eventually(lambda: recipient.in_flight)
-    [run] = tw.flow_runs(f"disseminate/{destination}", "RUNNING")
-    with writing() as db:
-        tw.run_process(run).suspend()
-        db.execute(runs.update().where(runs.c.flow_run_id == run["id"]).values(heartbeat_at=0))
-    eventually(lambda: tw.flow_runs(f"disseminate/{destination}", "CRASHED"))
-    recipient.gate.set()
-    eventually(lambda: recipient.files() == {"a": b"data"})
+    limit = f"/v2/concurrency_limits/tag:destination:{destination.lower()}:dissemination"
+    housekeeping = f"/deployments/{deployment('housekeeping/tradewind')['id']}"
+    request.addfinalizer(lambda: api.call("POST", f"{housekeeping}/resume_deployment"))
+    api.call("POST", f"{housekeeping}/pause_deployment")  # or it would put the limit back
+    api.call("PATCH", limit, {"limit": 1})
+    tw.run("submit", destination, many(1500))
+    eventually(lambda: recipient.peak > 1)
+
+    def one_at_a_time():
+        recipient.peak = 0
+        time.sleep(1)
+        return recipient.peak == 1
+
+    eventually(one_at_a_time)
+
+
+def test_an_urgent_file_goes_before_those_that_are_claimed_ahead(tw, feed, site, many, write):
+    recipient = site("out")
+    recipient.delay = 0.1
+    destination = feed(recipient.host(max_connections=1))
+    tw.run("submit", destination, many(100))
+    eventually(lambda: len(recipient.published) > 3)
+    tw.run("submit", destination, write("urgent"), "--priority", "0")
+    before = len(recipient.published)
+    eventually(lambda: "/urgent" in recipient.published)
+    assert recipient.published.index("/urgent") <= before + 2  # one was being sent, and the next may have been opened

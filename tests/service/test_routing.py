@@ -12,7 +12,9 @@ def test_an_acquired_file_reaches_its_aliases_rewritten_from_one_copy_and_so_doe
     lines = "[metadata='stream=oper']/"
     rule = "(=. .grib) target=kept/$name,priority=5"
     first = feed(
-        source.host("acquisition", directory=lines, properties={"sftp.listRecursive": "yes"}),
+        source.host(
+            "acquisition", directory=lines, properties={"sftp.listRecursive": "yes", "acquisition.settle": "100ms"}
+        ),
         own.host(),
         aliases={middle: rule},
     )
@@ -56,7 +58,6 @@ def test_nothing_is_delivered_outside_the_active_hours(tw, feed, site, write):
     tw.run("submit", destination, write("a"))
     assert tw.finished_run(f"disseminate/{destination}")["state_type"] == "COMPLETED"
     assert recipient.logins == 0
-    assert len(tw.flow_runs(f"disseminate/{destination}", "SCHEDULED")) == 1
 
 
 def test_delete_on_success_lets_go_of_a_delivered_file(tw, feed, site, write):

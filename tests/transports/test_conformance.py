@@ -279,14 +279,14 @@ def test_a_file_that_changes_while_it_is_read_is_discarded(posix_site, change):
     file = posix_site.root / "a"
     os.utime(file, (0, 1_700_000_000))
 
-    def meddle(_):
+    def meddle(*_):
         if change == "is rewritten":
             file.touch()
         else:
             os.truncate(file, len(LARGE) + 1 if change == "grows" else 100)
 
     with pytest.raises(ChangedError):
-        posix_site.connect().fetch(posix_site.path("a"), meddle, len(LARGE))
+        posix_site.connect().fetch(posix_site.path("a"), meddle, begin=meddle)
 
 
 def test_closing_ends_the_operation_under_way_and_all_later_ones(site):

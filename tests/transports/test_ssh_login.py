@@ -160,10 +160,10 @@ def test_a_broken_handshake_is_one_line_with_no_traceback(scripted):
 import logging, sys
 from rules.errors import HostError
 from transports import connect
-from transports.contract import Endpoint, Login
+from transports.contract import Endpoint, Secrets
 logging.basicConfig()
 try:
-    connect(Endpoint("sftp", "127.0.0.1", int(sys.argv[1]), "feeds", Login("secret"), check_host_key=print))
+    connect(Endpoint("sftp", "127.0.0.1", int(sys.argv[1]), "feeds", Secrets("secret"), check_host_key=print))
 except HostError as error:
     print(error)
 """

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from deployments.client import api
+from models.cluster.fleet import forget_fleet
 from models.db.ledger import writing
 from tests.installation import BIN, Installation, eventually
 from tests.servers.scripted import ScriptedSftpServer
@@ -38,7 +39,7 @@ def start(tw, server):
 
 @pytest.fixture
 def own(tmp_path):
-    installation = Installation(tmp_path, TRADEWIND_LINGER="1s")
+    installation = Installation(tmp_path, TRADEWIND_LINGER="1s", TRADEWIND_ENGINES="1")
     yield installation
     installation.down()
 
@@ -58,6 +59,7 @@ def test_nothing_is_lost_or_left_behind_when_every_process_is_killed(own, databa
         tw.run("submit", "D", tmp_path / "local")
         tw.run("discover", "D")
         eventually(lambda: server.in_flight == 8)
+        eventually(lambda: tw.flow_runs("disseminate/d", "RUNNING") and tw.flow_runs("retrieve/d", "RUNNING"))
         tw.kill_everything()
         assert all(name.endswith(".tmp") for name in arrived(server))
         eventually(lambda: not server.in_flight)
@@ -67,7 +69,7 @@ def test_nothing_is_lost_or_left_behind_when_every_process_is_killed(own, databa
         tw.run("wait", "D", "--timeout", "30s")
         assert arrived(server) == sent
         assert sorted(server.published) == sorted(f"/out/{name}" for name in sent)
-        assert len(tw.flow_runs("disseminate/d", "CRASHED") + tw.flow_runs("retrieve/d", "CRASHED")) == 2
+        eventually(lambda: len(tw.flow_runs("disseminate/d", "CRASHED") + tw.flow_runs("retrieve/d", "CRASHED")) == 2)
         eventually(lambda: not tw.slots_in_use())
         assert len(tw.stored()) == len(sent)
 
@@ -89,7 +91,7 @@ def impatient(tmp_path_factory):
     """A running installation that soon gives up on what is silent, and the server of its Destination D."""
     place = tmp_path_factory.mktemp("impatient")
     (place / "server" / "in").mkdir(parents=True)
-    tw = Installation(place, TRADEWIND_LINGER="1s", TRADEWIND_DEAD_AFTER="9s")
+    tw = Installation(place, TRADEWIND_LINGER="1s", TRADEWIND_DEAD_AFTER="9s", TRADEWIND_ENGINES="1")
     with ScriptedSftpServer(place / "server") as server:
         try:
             with tw.entered():
@@ -99,19 +101,18 @@ def impatient(tmp_path_factory):
             tw.down()
 
 
-def test_deliveries_go_on_while_the_server_is_frozen_and_frozen_or_dead_services_are_restarted(impatient, write):
+def test_work_starts_while_the_server_is_frozen_and_frozen_or_dead_services_are_restarted(impatient, write):
     tw, server = impatient
     with tw.entered():
         assert "already running" in tw.spawn("tradewind", "up", check=False).err
-        server.gate.clear()
-        tw.run("submit", "D", write("first"))
-        eventually(lambda: server.in_flight)
         frozen = [tw.service("server"), tw.service("console")]
         tw.signal(frozen, signal.SIGSTOP)
-        tw.run("submit", "D", *[write(f"more{number}") for number in range(8)])
-        server.gate.set()
-        tw.run("wait", "D", "--timeout", "30s")
-        assert len(arrived(server)) == 9
+        for number in range(4):
+            write(server.root / f"in/remote{number}")
+        assert tw.attempt("submit", "D", *[write(f"local{number}") for number in range(5)]).err == ""
+        tw.run("discover", "D")
+        tw.run("wait", "D", "--timeout", "8s")
+        assert (len(arrived(server)), frozen[0].status()) == (9, psutil.STATUS_STOPPED)
 
         eventually(lambda: all(map(_gone, frozen)))
         eventually(tw.prefect_answers, 90)
@@ -122,6 +123,20 @@ def test_deliveries_go_on_while_the_server_is_frozen_and_frozen_or_dead_services
         eventually(lambda: not tw.slots_in_use())
         eventually(lambda: tw.events("D", "transfers.delivered"))
         assert "The console was frozen" in "".join(tw.said)
+
+
+def test_a_frozen_engine_is_replaced_and_its_file_goes_once(impatient, write):
+    tw, server = impatient
+    with tw.entered():
+        server.gate.clear()
+        tw.run("submit", "D", write("stuck"))
+        eventually(lambda: server.in_flight)
+        [run] = eventually(lambda: tw.flow_runs("disseminate/d", "RUNNING"))
+        tw.run_process(run).suspend()
+        eventually(lambda: run["id"] in [each["id"] for each in tw.flow_runs("disseminate/d", "CRASHED")])
+        server.gate.set()
+        tw.wait("D")
+        assert server.published.count("/out/stuck") == 1
 
 
 def health(tw):
@@ -161,6 +176,29 @@ def test_alarms_and_repairs_go_on_while_the_only_mover_is_frozen_and_it_is_then_
             launcher.resume()
         eventually(lambda: paged("problem.ended", "mover"), 90)
         assert (_gone(mover), _gone(monitor), health(tw)) == (True, False, 200)
+
+
+def test_prefect_s_own_process_worker_can_do_the_work_of_a_mover(impatient, write):
+    tw, server = impatient
+    with tw.entered():
+        launcher, ours = psutil.Process(tw.process.pid), [tw.service("mover"), *tw.engines()]
+        variables = tw.variables | tw.client_variables() | {"PREFECT_HOME": str(tw.place / "worker")}
+        command = [BIN / "prefect", "worker", "start", "--pool", "tradewind"]
+        launcher.suspend()
+        tw.signal(ours, signal.SIGTERM)
+        variables |= {"PREFECT_WORKER_QUERY_SECONDS": "1"}
+        with subprocess.Popen(command, env=os.environ | variables, cwd=tw.home, stdout=subprocess.DEVNULL) as worker:
+            try:
+                eventually(lambda: all(map(_gone, ours)))
+                forget_fleet()
+                write(server.root / "in/by-prefect")
+                host = tw.json("export")["hosts"]["in"] | {"properties": {"acquisition.settle": "100ms"}}
+                tw.apply({"in": host})
+                tw.run("discover", "D")
+                eventually(lambda: "/out/by-prefect" in server.published, 120)
+            finally:
+                worker.terminate()
+                launcher.resume()
 
 
 def test_the_demo_verifies_its_feed_and_touches_no_other_installation(tmp_path):
