@@ -88,7 +88,11 @@ def _amiss(stage: Stage) -> Iterator[str]:
         yield f"slots have leaked: {slots}"
     overdue = {"expected_start_time": {"before_": datetime.now(UTC).isoformat()}}
     unended = {"state": {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "CANCELLING"]}}}
-    if runs := list(api.every("/flow_runs/filter", {"flow_runs": overdue | unended})):
+    runs = api.every("/flow_runs/filter", {"flow_runs": overdue | unended})
+    mover = f":{tw.service('mover').pid}"  # whose runs for short schedules last an hour
+    if runs := [
+        r for r in runs if not (r["parameters"].get("keep_polling") and str(r["infrastructure_pid"]).endswith(mover))
+    ]:
         yield f"runs are late, or zombies: {[(run['name'], run['state_name']) for run in runs]}"
     if stale := [str(path) for directory in stage.directories.values() for path in directory.glob(".*")]:
         yield f"temporary files remain: {stale}"

@@ -172,5 +172,5 @@ def staged(*, on_postgres=False, steady=False, keep: Path | None = None, **varia
             yield Stage(place, stack, variables, steady=steady)
         finally:
             if keep:
-                unwanted = shutil.ignore_patterns("store", "doorbells", "ui")
+                unwanted = shutil.ignore_patterns("store", "wake", "ui")
                 shutil.copytree(place / "home", keep, ignore=unwanted, dirs_exist_ok=True)
