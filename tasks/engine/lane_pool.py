@@ -17,7 +17,7 @@ from tasks.engine.window import A, Item, Window
 
 MOST_LANES = 64  # for a Host and Destination that have no limit
 STALE, STALE_UNDER_LOAD = 1.0, 10.0  # seconds after which files that no lane has begun go back to the queue
-AHEAD_UNDER_LOAD = 4  # files. With many Destinations due, the time for a file says little: it is a wait for the CPU
+AHEAD_UNDER_LOAD = 24  # files. With many Destinations due, the time for a file says little: it is a wait for the CPU
 
 
 class Supplier(Protocol[A, Item]):

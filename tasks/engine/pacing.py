@@ -16,7 +16,7 @@ LONGEST_PAUSE = 5 * MINUTE  # that a slow chore earns
 MANY = 8  # Destinations with files due, in one process
 BUSY = 0.3  # of a core
 SAMPLE = 0.2  # seconds over which the CPU is measured
-LANE_EVERY = 0.5  # seconds between further lanes, while the process is overloaded
+LANE_EVERY = 5.0  # seconds between further lanes, while the process is overloaded
 LONGEST_WAIT = 2.0  # seconds that a call to Prefect gives way to files
 
 T = TypeVar("T")
