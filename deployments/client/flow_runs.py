@@ -76,12 +76,15 @@ def end_zombies(movers: Container[str], live_owners: Container[str], under_way: 
     """End those of the Movers' runs whose process is gone. Read `live_owners` after `under_way`."""
 
     def is_zombie(run: Body) -> bool:
-        if run["labels"].get(WORKER) not in movers:  # Prefect's own workers look after theirs
+        if (worker := run["labels"].get(WORKER)) and worker not in movers:  # Prefect's own workers look after theirs
             return False
+        age = time.time() - datetime.fromisoformat(run["state"]["timestamp"]).timestamp()
+        if run["state_type"] == "PENDING" and age > MINUTE:  # whoever was starting it died, or lost the answer
+            return True
         match (run["infrastructure_pid"] or "").split(":"):
             case [_, owner, _]:
                 return owner not in live_owners
-        return time.time() - datetime.fromisoformat(run["state"]["timestamp"]).timestamp() > MINUTE
+        return bool(worker) and age > MINUTE
 
     zombies = list(filter(is_zombie, under_way))
     for run in zombies:

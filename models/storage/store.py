@@ -1,8 +1,8 @@
 """The store: the bytes of every file that is kept.
 
-A copy is written once, in the directory of the run that brought it, and counts from the moment that
-the ledger names it. What a run that has ended left there unnamed is rubbish. A ledger that was restored
-from a backup has forgotten copies, so each run also lists in its directory those that have been named.
+A copy is written once, in the directory of the owner that brought it (a `Run` in the ledger), and counts from the
+moment that the ledger names it. What an owner that has ended left there unnamed is rubbish. A ledger that was restored
+from a backup has forgotten copies, so each owner also lists in its directory those that have been named.
 
 A store is known by its identity. A directory that lacks it, such as a mount point without its disk, is not
 the store: nothing is written there, and nothing is concluded from what it lacks.

@@ -8,7 +8,7 @@ from rules.language.patterns import Pattern
 from rules.language.source import Span, comment_notices, parse_settings
 from rules.language.tokens import Phrase
 from rules.properties.acquisition import WHOLE_HOST_ONLY, AcquisitionOptions
-from rules.properties.registry import Assignment, configure
+from rules.properties.registry import WrittenAssignment, configure
 from rules.vocabulary import LISTING
 
 _TESTS = {"filesize": "file_size", "fileage": "file_age"}
@@ -52,7 +52,7 @@ def parse_line(line: Span, host: AcquisitionOptions) -> WrittenLine:
 
 
 def _options(block: Span, host: AcquisitionOptions) -> tuple[AcquisitionOptions, tuple[str, ...]]:
-    assignments = [Assignment.of(setting) for setting in parse_settings(block)]
+    assignments = [WrittenAssignment.of(setting) for setting in parse_settings(block)]
     for assignment in assignments:
         if assignment.key.lower() in map(str.lower, WHOLE_HOST_ONLY):
             raise assignment.error(f"this is about the whole cycle: set the property acquisition.{assignment.key}")

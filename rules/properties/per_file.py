@@ -11,7 +11,7 @@ from rules.language.secrets import refuse_secrets
 from rules.language.source import Setting, Span, Written, parse_settings
 from rules.language.tokens import Phrase, Vocabulary, without_dates
 from rules.properties.options import Options
-from rules.properties.registry import Assignment, configure
+from rules.properties.registry import WrittenAssignment, configure
 from rules.properties.values import DateOptions, NamePattern, Priority, parsed
 from rules.units import Duration, Flag, parse_flag
 from rules.vocabulary import ALIASED_FILE, QUEUED_FILE
@@ -112,7 +112,7 @@ class _Lines(Written, Generic[F]):
         self.notices += [notice for _, options in self._lines for notice in options.notices]
 
     def _add(self, condition: Condition | None, settings: list[Setting]) -> None:
-        self._lines.append((condition, configure(self.model, map(Assignment.of, settings))))
+        self._lines.append((condition, configure(self.model, map(WrittenAssignment.of, settings))))
 
     def choose(self, facts: FileFacts) -> F | None:
         """The options for a file, or None if the rule leaves it out."""

@@ -18,7 +18,7 @@ M = TypeVar("M", bound=Options)
 _CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]", re.DOTALL)
 
 
-class Assignment(NamedTuple):
+class WrittenAssignment(NamedTuple):
     """A key and its value. It has a place if it came from text, and none if it came from a mapping."""
 
     key: str
@@ -26,7 +26,7 @@ class Assignment(NamedTuple):
     place: Setting | None = None
 
     @classmethod
-    def of(cls, setting: Setting) -> "Assignment":
+    def of(cls, setting: Setting) -> "WrittenAssignment":
         return cls(setting.key.text, setting.value.text, setting)
 
     def error(self, problem: str) -> InputError:
@@ -81,9 +81,9 @@ def ignored_keys(model: type[Options]) -> dict[str, str]:
     }
 
 
-def configure(model: type[M], assignments: Iterable[Assignment]) -> M:
+def configure(model: type[M], assignments: Iterable[WrittenAssignment]) -> M:
     """Check each key and value. The letter case of a key doesn't matter, and the last of a key counts."""
-    chosen: dict[tuple[str, ...], Assignment] = {}
+    chosen: dict[tuple[str, ...], WrittenAssignment] = {}
     notices = []
     for assignment in assignments:
         if path := _path(model, assignment.key):
@@ -132,7 +132,7 @@ def why_ignored(model: type[Options], key: str) -> str | None:
     return next((reason for known, reason in ignored_keys(model).items() if known.lower() in names), None)
 
 
-def _unknown(model: type[Options], assignment: Assignment) -> InputError:
+def _unknown(model: type[Options], assignment: WrittenAssignment) -> InputError:
     key = assignment.key.lower()
     everything = [*keys(model), *ignored_keys(model)]
     # Someone who leaves the prefix out has the rest right.

@@ -8,7 +8,7 @@ from rules.language.secrets import USE_A_BLOCK, names_a_secret, refuse_secrets
 from rules.language.source import Setting, Span
 from rules.names import printable
 from rules.properties.options import Options
-from rules.properties.registry import Assignment, why_ignored
+from rules.properties.registry import WrittenAssignment, why_ignored
 
 Properties = str | Mapping[str, object]
 
@@ -34,7 +34,7 @@ _TAKES_A_LIST = re.compile(
 )
 
 
-def assignments(written: Properties) -> list[Assignment]:
+def assignments(written: Properties) -> list[WrittenAssignment]:
     """Every key with its value, in order. Secrets are refused here, before any message can quote one."""
     found = list(_from_text(Span.of(written)) if isinstance(written, str) else _from_mapping(written))
     for assignment in found:
@@ -73,18 +73,18 @@ def _flattened(written: Mapping[str, object], prefix: str = "") -> Iterator[tupl
             yield f"{prefix}{name}", value
 
 
-def _from_mapping(written: Mapping[str, object]) -> Iterator[Assignment]:
+def _from_mapping(written: Mapping[str, object]) -> Iterator[WrittenAssignment]:
     """It takes what `misread_value` objects to, so that a ledger that holds such a value still opens."""
     for key, value in _flattened(written):
         if isinstance(value, list | tuple):
-            yield Assignment(key, ",".join(map(str, value)))
+            yield WrittenAssignment(key, ",".join(map(str, value)))
         elif isinstance(value, bool):
-            yield Assignment(key, "yes" if value else "no")
+            yield WrittenAssignment(key, "yes" if value else "no")
         elif not isinstance(value, Mapping):
-            yield Assignment(key, "" if value is None else str(value))
+            yield WrittenAssignment(key, "" if value is None else str(value))
 
 
-def _from_text(span: Span) -> Iterator[Assignment]:
+def _from_text(span: Span) -> Iterator[WrittenAssignment]:
     refuse_secrets(span)
     if separator := _SEPARATOR.search(span.text):
         for line in span[separator.end() :].lines():
@@ -102,5 +102,5 @@ def _from_text(span: Span) -> Iterator[Assignment]:
             form = next(form for form in ("quoted", "indented", "bare") if found[form] is not None)
             value = span[slice(*found.span(form))]
             key = span[slice(*found.span("key"))]
-            yield Assignment.of(Setting(key, value if form == "quoted" else value.unquote()))
+            yield WrittenAssignment.of(Setting(key, value if form == "quoted" else value.unquote()))
         position = found.end()

@@ -6,7 +6,7 @@ from typing import Any
 from rules.errors import ScriptError
 from rules.language.source import Span, Written
 from rules.language.tokens import Vocabulary, as_text
-from rules.scripts.engine import LONGEST_RESULT, Engine
+from rules.scripts.engine import LONGEST_RESULT, ScriptEngine
 
 _OPENING = re.compile(r"\$\((?:\s*(?:js|javascript|(?P<python>python)):)?", re.IGNORECASE)
 
@@ -33,7 +33,7 @@ class Script(Written):
             raise code.error("the script is empty")
         if stray := re.search("[\0\ud800-\udfff]", code.text):
             raise code[stray.start() :].error(f"a script can't hold the character {stray[0]!r}")
-        self._engine: Engine
+        self._engine: ScriptEngine
         # The engines are imported at first use, to keep them out of every command's start-up.
         if opening and opening["python"]:
             from rules.scripts.python import Python

@@ -26,7 +26,7 @@ class ScriptResult(NamedTuple):
     last: object  # the value of the last expression
 
 
-class Engine(Protocol):
+class ScriptEngine(Protocol):
     """One checked script. Several threads may run it at once."""
 
     tokens: tuple[Token, ...]

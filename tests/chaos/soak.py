@@ -4,11 +4,9 @@ import argparse
 import sqlite3
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import count
 from statistics import mean
-
-import psutil
 
 from tests.chaos.content import Version
 from tests.chaos.producers import Producers
@@ -46,14 +44,11 @@ def age_flow_runs(stage: Stage):
 def weigh(stage: Stage) -> dict[str, float]:
     tw = stage.tw
     services = {role: tw.service(role) for role in ("server", "mover", "console")}
-    lasting = [p for p in tw.processes() if p.create_time() < time.time() - 45]  # not those of brief runs
-    figures = dict.fromkeys(["threads", "descriptors", "runs, MB"], 0.0)
-    for process in lasting:
-        with suppress(psutil.NoSuchProcess):
-            figures["threads"] += process.num_threads()
-            figures["descriptors"] += process.num_fds()
-            if process.parent() and process.parent().ppid() == services["mover"].pid:
-                figures["runs, MB"] += process.memory_full_info().uss / 1e6
+    figures = {
+        "threads": sum(process.num_threads() for process in tw.processes()),
+        "descriptors": sum(process.num_fds() for process in tw.processes()),
+        "engines, MB": sum(engine.memory_info().rss for engine in tw.engines()) / 1e6,
+    }
     figures |= {f"{role}, MB": process.memory_info().rss / 1e6 for role, process in services.items()}
     figures["slots"] = sum(used for name, used in tw.slots_in_use().items() if name.startswith("tag:destination"))
     for name, path in {"ledger": "ledger/ledger.db", "Prefect's database": "prefect/prefect.db"}.items():
