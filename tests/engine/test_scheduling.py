@@ -93,10 +93,12 @@ def test_with_many_destinations_due_further_lanes_start_only_where_the_cpu_is_sp
             load.note_due(job, now)
         return sum(job.plan({Assignment(): 64}, now) for job in jobs)
 
-    assert lanes_at(10.0) == len(jobs) + 1
-    cpu[0] += LANE_EVERY
-    assert lanes_at(10.0 + LANE_EVERY) == len(jobs) + 2
-    assert lanes_at(10.0 + 2 * LANE_EVERY) == 4 * len(jobs)
+    busy = []
+    for half_seconds in range(int(2 * LANE_EVERY) + 1):
+        busy.append(lanes_at(10 + half_seconds / 2))
+        cpu[0] += 0.5
+    assert (busy[0], busy[-2], busy[-1]) == (len(jobs) + 1, len(jobs) + 1, len(jobs) + 2)
+    assert [lanes_at(10 + LANE_EVERY + later) for later in (0.5, 1)] == [len(jobs) + 2, 4 * len(jobs)]
 
 
 def test_an_idle_lane_ends_when_it_has_lingered():
