@@ -24,13 +24,12 @@ READY = "The Mover is taking runs."
 ANSWERING = "The console is answering."
 WORKING = "The engine is working."
 MONITORING = "The monitor is running."
-SERVER_START = 180.0  # seconds
 
 
 def wait_for_server() -> None:
     from deployments.client import api
 
-    deadline = time.monotonic() + SERVER_START
+    deadline = time.monotonic() + api.SERVER_START
     while True:
         try:
             api.call("GET", "/health")

@@ -13,6 +13,7 @@ from models.settings import settings
 from rules.errors import TradewindError, UnavailableError
 
 PAGE = 200  # the most rows that the server lists at once
+SERVER_START = 180.0  # seconds that a server which is starting gets to answer
 BUSY_FOR = 5.0  # seconds of asking again while the server answers 503
 
 

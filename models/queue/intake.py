@@ -19,6 +19,7 @@ from models.cluster.wake import wake
 from models.db.ledger import insert_all
 from models.events.outgoing import give
 from models.queue import failures
+from models.queue.hostless import NO_HOST
 from models.queue.moves import (
     KEPT_FOR,
     ONE_TRANSFER,
@@ -26,9 +27,7 @@ from models.queue.moves import (
     THESE,
     Move,
     forget,
-    move,
     note_all,
-    purge_time,
     supersede,
     write_history,
 )
@@ -43,8 +42,6 @@ from rules.ordering import Rank, Version, directory_of, product_of, rank
 from rules.scheduling import Request, Terms, is_duplicate
 from rules.statuses import QUEUED, Status
 from rules.units import counted, format_size, format_time
-
-NO_HOST = "there is no Dissemination Host"
 
 Columns = dict[str, Any]
 
@@ -450,17 +447,3 @@ def _amend(db: Connection, id: int, terms: Terms, said: Request) -> bool:
     rows = cast(list[Transfer], db.execute(waiting.values(values).returning(transfers)).all())
     write_history(db, rows, f"submitted again: {', '.join(notes)}")
     return bool(rows)
-
-
-def follow_hosts(db: Connection, dest: Destination) -> None:
-    """Files rest while a Destination has no Dissemination Host, and queue once it has."""
-    mine = transfers.c.destination_id == dest.id
-    held = mine & (transfers.c.status == Status.HOLD)
-    if dest.disseminates:
-        until_scheduled = sa.case((transfers.c.scheduled_at > time.time(), transfers.c.scheduled_at))
-        note = "the Destination has a Dissemination Host"
-        move(db, held & ~transfers.c.standby, Status.WAIT, note, waits_until=until_scheduled, error=None)
-        db.execute(transfers.update().where(held, transfers.c.latest).values(purge_at=None))
-    else:
-        move(db, mine & transfers.c.status.in_(QUEUED), Status.HOLD, NO_HOST, via=SELECTED)
-        db.execute(transfers.update().where(held, transfers.c.purge_at.is_(None)).values(purge_at=purge_time()))

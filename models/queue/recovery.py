@@ -31,9 +31,7 @@ def take_back(run: Run, reason: str, *, crashed: bool = False) -> None:
         if concerned:
             running = {(id, at) for id, at in db.execute(sa.select(*transfers.c["id", "started_at"]).where(its))}
             completions.record(db, run.id, [e for e in journal.read(run.id) if (e.id, e.started_at) in running])
-            attempts.record_unsuccessful(db, its, Ending.INTERRUPTED, reason)
-            note_stale_temporaries(db, its)
-            _requeue(db, its, reason, crashes.blame(db, run.id) if crashed else 0)
+            interrupt(db, its, reason, crashed_owner=run.id if crashed else None)
             asked_again = {"discovery_run_id": None, "discovery_requested_at": time.time()}
             db.execute(associations.update().where(its_cycles), asked_again)
             wake(db, concerned.keys())
@@ -42,16 +40,13 @@ def take_back(run: Run, reason: str, *, crashed: bool = False) -> None:
     _tidy(run)
 
 
-def interrupt(db: Connection, where: Where, reason: str) -> None:
-    """Put back running transfers that may have been begun."""
+def interrupt(db: Connection, where: Where, reason: str, *, crashed_owner: str | None = None) -> None:
+    """Put back running transfers that may have been begun. If their owner has crashed, that counts against them."""
     attempts.record_unsuccessful(db, where, Ending.INTERRUPTED, reason)
     note_stale_temporaries(db, where)
-    _requeue(db, where, reason, 0)
-
-
-def _requeue(db: Connection, where: Where, reason: str, crashes: sa.ColumnElement[int] | int) -> None:
-    requeue(db, where, Status.INTR, reason, crashes=crashes)
-    move(db, where, Status.SCHE, reason, requeues=transfers.c.requeues + 1, crashes=crashes)
+    count = crashes.blame(db, crashed_owner) if crashed_owner else 0
+    requeue(db, where, Status.INTR, reason, crashes=count)
+    move(db, where, Status.SCHE, reason, requeues=transfers.c.requeues + 1, crashes=count)
 
 
 def unclaim(db: Connection, where: Where) -> None:

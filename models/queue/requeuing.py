@@ -11,7 +11,7 @@ from models.catalogue.destinations import Destination
 from models.catalogue.tables import destinations
 from models.db.portable import Value, later
 from models.queue.edits import LIFETIME, STATUS, Edit, Skip, Verdicts, stop_rediscovery, these
-from models.queue.intake import NO_HOST
+from models.queue.hostless import NO_HOST
 from models.queue.moves import KEPT_FOR, Where, move_all, supersede
 from models.queue.search import whose_file
 from models.queue.tables import LATEST, SELECTED, files, transfers

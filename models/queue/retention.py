@@ -33,15 +33,13 @@ SHARE = 0.8  # one Destination holds at most this much of the space that it and 
 _NEXT_EXPIRY = sa.select(sa.func.min(transfers.c.expires_at)).where(sa.text(EXPIRING))
 
 
-def expire(destination_id: int | None = None) -> int:
+def expire() -> int:
     """Warn of files that will expire undelivered, and fail those that have. Returns how many failed."""
     now = time.time()
-    with reading() as db:  # every run asks each second, and building the queries below costs more than this one
+    with reading() as db:  # every Mover asks each second, and building the queries below costs more than this one
         if (db.scalar(_NEXT_EXPIRY) or math.inf) >= now + WARNING:
             return 0
     mortal = sa.text(EXPIRING) & (transfers.c.expires_at < now + WARNING) & transfers.c.status.not_in(RUNNING)
-    if destination_id is not None:
-        mortal &= transfers.c.destination_id + 0 == destination_id  # + 0: search by expiry, not by Destination
     left = transfers.c.expires_at - now
     to_warn = mortal & ~transfers.c.warned & (left * 4 <= transfers.c.expires_at - transfers.c.scheduled_at)
     over = mortal & (left <= 0)

@@ -9,7 +9,7 @@ from models.catalogue.destinations import Destination, Host, lines
 from models.catalogue.network import load_network
 from models.db.ledger import batches, reading, writing
 from models.queue import records
-from models.queue.intake import NO_HOST
+from models.queue.hostless import NO_HOST
 from rules.aliases import Route
 from rules.catalogue.hosts import HostType
 from rules.entries import Entry

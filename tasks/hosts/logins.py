@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from deployments.client.api import SERVER_START
 from deployments.client.credentials import LOGIN_TYPE, block_types, missing_block, read_blocks
 from models.catalogue.destinations import Host
 from rules.errors import HostError, TradewindError
 from transports.contract import Secrets
 
 PATIENCE = 1.0  # seconds for the server to answer, when an earlier reading would do
-SERVER_START = 180.0
 SERVER_AWAY = 10.0  # seconds for which it is then not asked again
 
 _OBJECT_FIELDS = ("_info", "_kwargs", "_parameters")  # how the names of such fields end, in every cloud's block

@@ -12,7 +12,7 @@ from models.cluster import runs
 from models.cluster.fleet import fleet
 from models.db.ledger import reading, writing
 from models.hosts import stale_temporaries
-from models.queue import intake, retention, retrievals
+from models.queue import hostless, retention, retrievals
 from models.reports import queue_state
 from rules.errors import StoreFullError
 from rules.units import DAY
@@ -48,7 +48,7 @@ def rest_hostless(dests: list[Destination]) -> None:
         if not dest.disseminates:
             with writing() as db:
                 if destination_row(db, dest.id, lock=True).revision == dest.revision:
-                    intake.follow_hosts(db, dest)
+                    hostless.follow_hosts(db, dest)
 
 
 def end_full_stores(dests: list[Destination]) -> None:

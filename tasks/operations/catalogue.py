@@ -15,7 +15,7 @@ from models.cluster.wake import wake
 from models.db.ledger import batches, lock, upsert
 from models.events import problems
 from models.hosts import servers
-from models.queue import intake, retention, retrievals
+from models.queue import hostless, retention, retrievals
 from models.queue.deliveries import end_offers
 from models.queue.moves import forget
 from models.queue.tables import transfers
@@ -121,7 +121,7 @@ def apply(db: Connection, edit: Edit, stopped: Collection[str] = ()) -> Applied:
         if list(dest.recipients) != list(before[dest.id].recipients):
             save_selection(db, dest.id, Selection(**destination_row(db, dest.id).selection).reset())
             end_offers(db, dest.id)
-        intake.follow_hosts(db, dest)
+        hostless.follow_hosts(db, dest)
         retrievals.drop_strays(db, dest)
         problems.drop_unlisted(db, dest.id, (host.name for host in dest.sources.values()))
     return planned._replace(host_ids=host_ids, edited=edited, unkept=unkept)

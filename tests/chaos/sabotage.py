@@ -27,7 +27,7 @@ SABOTAGES = {
     "done-after-a-crash": Sabotage(
         1,
         "models/queue/recovery.py",
-        "requeue(db, where, Status.INTR, reason, crashes=crashes)",
+        "requeue(db, where, Status.INTR, reason, crashes=count)",
         "move(db, where, Status.DONE, reason)",
     ),
     "no-settling": Sabotage(2, "rules/verdicts.py", "finished = entry.atomic or", "finished = True or"),
